@@ -1,0 +1,57 @@
+//! The jobs that report another job's end.
+
+use http::{HeaderValue, header::CONTENT_TYPE};
+
+use crate::{
+    id::JobId,
+    job::{Job, PREVIEW_BYTES, Parent, Source, prefix},
+    lane::Lane,
+    outcome::Outcome,
+    policy::Policy,
+    retry::Retry,
+    statuses::Statuses,
+    store::NewJob,
+    units::Millis,
+    view,
+};
+
+/// About eight hours in all.
+const RETRY: Retry = Retry::Doubling { first: Millis::seconds(1), cap: Millis::seconds(600), count: 56 };
+
+/// The callbacks that job `id` owes for its final `outcome`. A URL that is named twice is called once.
+pub fn owed(id: JobId, job: &Job, outcome: &Outcome, attempts: u32) -> Vec<NewJob> {
+    let Policy { callback, error_callback, .. } = &job.policy;
+    let on_error = error_callback.as_ref().filter(|_| outcome.error.is_some() && error_callback != callback);
+    let urls = callback.iter().chain(on_error).filter_map(|url| url.parse().ok());
+    urls.map(|url| {
+        let report = view::Report::new(id, job.topic.as_deref(), outcome.final_state(), attempts).outcome(outcome);
+        let body = view::to_json(&report);
+        let parent = Parent { id, job: job.clone(), body: prefix(&job.body, PREVIEW_BYTES) };
+        let lane = Lane::for_callback(&job.owner, &url);
+        let job = Job {
+            owner: job.owner.clone(),
+            mode: job.mode,
+            topic: job.topic.clone(),
+            method: "POST".to_owned(),
+            url: url.into(),
+            headers: [(&CONTENT_TYPE, &HeaderValue::from_static("application/json"))].into_iter().collect(),
+            policy: Policy { retry: RETRY, retry_on: Statuses::ranges(&[(429, 429), (500, 599)]), ..Policy::default() },
+            source: Source::Callback(Box::new(parent)),
+            body_len: body.len(),
+            body: body.into(),
+        };
+        NewJob { id: JobId::new(id.partition()), lane, job }
+    })
+    .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn callbacks_are_retried_for_about_eight_hours() {
+        let total: u64 = (1..).map_while(|attempt| RETRY.wait_after(attempt, None)).map(|wait| wait.0).sum();
+        assert_eq!((total as f64 / 3_600_000.0).round(), 8.0);
+    }
+}

@@ -1,0 +1,43 @@
+use std::{fmt, str::FromStr};
+
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+/// A share of the store that stands alone: one script call never leaves it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Partition(pub u8);
+
+/// A random UUID whose last byte names the job's partition.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct JobId(Uuid);
+
+impl JobId {
+    pub fn new(partition: Partition) -> Self {
+        let mut bytes = Uuid::new_v4().into_bytes();
+        bytes[15] = partition.0;
+        Self(Uuid::from_bytes(bytes))
+    }
+
+    pub fn partition(self) -> Partition {
+        Partition(self.0.as_bytes()[15])
+    }
+}
+
+impl fmt::Display for JobId {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(formatter)
+    }
+}
+
+impl FromStr for JobId {
+    type Err = uuid::Error;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        text.trim().parse().map(Self)
+    }
+}
+
+/// Text that no other process will pick, for leases and sessions.
+pub fn random_token() -> String {
+    Uuid::new_v4().simple().to_string()
+}

@@ -1,0 +1,64 @@
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use crate::{headers::Headers, id::JobId, policy::Policy};
+
+/// How much of a body is shown where jobs are listed or recorded.
+pub const PREVIEW_BYTES: usize = 64 * 1024;
+
+/// One HTTP request to deliver. It never changes once accepted.
+///
+/// Stored by position: add fields at the end, with `#[serde(default)]`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Job {
+    pub owner: String,
+    pub mode: Mode,
+    pub topic: Option<String>,
+    pub method: String,
+    pub url: String,
+    pub headers: Headers,
+    pub policy: Policy,
+    pub source: Source,
+    /// The length of the whole body, also when `body` holds only a preview.
+    pub body_len: usize,
+    /// Stored after the other fields, so that a preview need not read all of it.
+    #[serde(skip)]
+    pub body: Bytes,
+}
+
+/// The trust of the listener that accepted a job, which decides the addresses it may reach.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Mode {
+    Local,
+    Shared,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Source {
+    /// A caller's request, with the path and query that it was sent to.
+    Relay { path: String, http_version: String },
+    /// The report of another job's end.
+    Callback(Box<Parent>),
+}
+
+/// The job that a callback reports on. The callback outlives it, and so carries its own preview.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Parent {
+    pub id: JobId,
+    pub job: Job,
+    pub body: Bytes,
+}
+
+impl Job {
+    pub fn parent(&self) -> Option<&Parent> {
+        match &self.source {
+            Source::Callback(parent) => Some(parent),
+            Source::Relay { .. } => None,
+        }
+    }
+}
+
+/// At most `limit` bytes of `body`.
+pub fn prefix(body: &Bytes, limit: usize) -> Bytes {
+    body.slice(..body.len().min(limit))
+}

@@ -1,0 +1,34 @@
+//! Relayer's model, and the store that keeps it in Redis.
+
+pub mod budget;
+pub mod callback;
+pub mod headers;
+pub mod id;
+pub mod job;
+pub mod lane;
+pub mod mask;
+pub mod open_files;
+pub mod outcome;
+pub mod policy;
+pub mod retry;
+pub mod secret;
+pub mod settings;
+pub mod statuses;
+pub mod store;
+pub mod suggest;
+pub mod target;
+pub mod units;
+pub mod view;
+
+/// The settings of every property test: the same cases on each run.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! seeded {
+    () => {
+        proptest::test_runner::Config {
+            rng_seed: proptest::test_runner::RngSeed::Fixed(7),
+            failure_persistence: None,
+            ..Default::default()
+        }
+    };
+}

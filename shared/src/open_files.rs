@@ -1,0 +1,30 @@
+//! Shares the process's open-file limit, so that a flood of callers cannot leave deliveries without sockets.
+
+use std::sync::{LazyLock, Mutex, PoisonError};
+
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+/// For stores, logs and the like.
+const KEPT_BACK: u64 = 128;
+/// macOS reports no hard limit, yet refuses more than this.
+const WITHOUT_HARD_LIMIT: u64 = 24_576;
+
+static UNRESERVED: LazyLock<Mutex<usize>> = LazyLock::new(|| {
+    let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
+    // If it cannot be raised, the limit read next is the one in force.
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum.or(Some(WITHOUT_HARD_LIMIT)), maximum });
+    let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+    Mutex::new(usize::try_from(limit.saturating_sub(KEPT_BACK)).unwrap_or(usize::MAX))
+});
+
+/// Returns how many of the `wanted` sockets fit, and warns if that is fewer than `setting` asks for.
+pub fn reserve(wanted: usize, setting: &str) -> usize {
+    let mut unreserved = UNRESERVED.lock().unwrap_or_else(PoisonError::into_inner);
+    // A tenth stays free for idle pooled connections and for whoever asks next.
+    let granted = wanted.min(*unreserved - *unreserved / 10).max(1);
+    *unreserved = unreserved.saturating_sub(granted);
+    if granted < wanted {
+        tracing::warn!("the open-file limit lowers {setting} to {granted}; raise it with `ulimit -n`");
+    }
+    granted
+}

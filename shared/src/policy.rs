@@ -1,0 +1,60 @@
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{retry::Retry, statuses::Statuses, units::Millis};
+
+/// What the caller asked to happen around a delivery.
+///
+/// Stored by position: add fields at the end, with `#[serde(default)]`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Policy {
+    pub persistence: Option<Persistence>,
+    pub retry: Retry,
+    pub retry_on: Statuses,
+    pub timeout: Millis,
+    pub callback: Option<String>,
+    pub error_callback: Option<String>,
+}
+
+impl Policy {
+    pub const DEFAULT_TIMEOUT: Millis = Millis::seconds(30);
+
+    pub fn calls_back(&self) -> bool {
+        self.callback.is_some() || self.error_callback.is_some()
+    }
+}
+
+impl Default for Policy {
+    fn default() -> Self {
+        Self {
+            persistence: None,
+            retry: Retry::Waits(Vec::new()),
+            retry_on: Statuses::default(),
+            timeout: Self::DEFAULT_TIMEOUT,
+            callback: None,
+            error_callback: None,
+        }
+    }
+}
+
+/// How much of a response is kept. Each level includes those before it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Persistence {
+    Status,
+    Header,
+    Body,
+}
+
+impl FromStr for Persistence {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text.trim().to_ascii_uppercase().as_str() {
+            "STATUS" => Ok(Self::Status),
+            "HEADER" => Ok(Self::Header),
+            "BODY" => Ok(Self::Body),
+            _ => Err(format!("invalid persistence type: {text}")),
+        }
+    }
+}

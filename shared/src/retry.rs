@@ -1,0 +1,83 @@
+use serde::{Deserialize, Serialize};
+
+use crate::units::{Millis, list_items};
+
+/// The longest wait that a caller may ask for between two attempts.
+pub const LONGEST_WAIT: Millis = Millis::hours(30 * 24);
+/// The longest wait that a target may ask for with `Retry-After`.
+const LONGEST_RETRY_AFTER: Millis = Millis::hours(1);
+
+/// The waits between a job's attempts.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Retry {
+    Waits(Vec<Millis>),
+    Doubling { first: Millis, cap: Millis, count: u32 },
+}
+
+impl Retry {
+    /// Reads `1,2,1000` or `5s,1m`. A bare number is milliseconds.
+    pub fn parse_waits(text: &str) -> Option<Vec<Millis>> {
+        let wait = |item: &str| item.parse().map(Millis).ok().or_else(|| item.parse().ok());
+        list_items(text).map(wait).collect::<Option<Vec<_>>>().filter(|waits| !waits.is_empty())
+    }
+
+    /// The wait after the failure of attempt number `attempt` (from 1), or `None` when retries have run out.
+    pub fn wait_after(&self, attempt: u32, retry_after: Option<Millis>) -> Option<Millis> {
+        let index = attempt.checked_sub(1)?;
+        let planned = match self {
+            Self::Waits(waits) => *waits.get(index as usize)?,
+            Self::Doubling { count, .. } if index >= *count => return None,
+            Self::Doubling { first, cap, .. } => Millis(first.0.saturating_mul(2u64.saturating_pow(index))).min(*cap),
+        };
+        Some(planned.max(retry_after.unwrap_or_default().min(LONGEST_RETRY_AFTER)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn waits_mix_bare_milliseconds_and_units() {
+        assert_eq!(Retry::parse_waits("0, 5S ,1m,"), Some(vec![Millis(0), Millis(5000), Millis(60_000)]));
+        for bad in ["soon", "-1", "1;2", "1 2", ",", "1.5"] {
+            assert_eq!(Retry::parse_waits(bad), None, "{bad}");
+        }
+    }
+
+    #[test]
+    fn retry_after_only_lengthens_a_wait_and_only_to_an_hour() {
+        let retry = Retry::Waits(vec![Millis(500), Millis::hours(2)]);
+        assert_eq!(retry.wait_after(1, Some(Millis(100))), Some(Millis(500)));
+        assert_eq!(retry.wait_after(1, Some(Millis(900))), Some(Millis(900)));
+        assert_eq!(retry.wait_after(1, Some(Millis::hours(9))), Some(Millis::hours(1)));
+        assert_eq!(retry.wait_after(2, Some(Millis::hours(9))), Some(Millis::hours(2)));
+        assert_eq!(retry.wait_after(3, Some(Millis(100))), None);
+    }
+
+    #[test]
+    fn doubling_stops_at_its_cap_and_count() {
+        let retry = Retry::Doubling { first: Millis(1000), cap: Millis(5000), count: 99 };
+        let waits = [1, 2, 3, 4, 99, 100].map(|attempt| retry.wait_after(attempt, None).map(|wait| wait.0));
+        assert_eq!(waits, [Some(1000), Some(2000), Some(4000), Some(5000), Some(5000), None]);
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded!())]
+
+        #[test]
+        fn spacing_does_not_change_a_list(waits in prop::collection::vec(0..1u64 << 40, 1..9), gap in " {0,2},[ \t]{0,2}") {
+            let text = waits.iter().map(u64::to_string).collect::<Vec<_>>().join(&gap);
+            prop_assert_eq!(Retry::parse_waits(&text), Some(waits.into_iter().map(Millis).collect()));
+        }
+
+        #[test]
+        fn a_list_is_read_whole_or_refused(text in "[0-9smhx,. -]{0,30}") {
+            if let Some(waits) = Retry::parse_waits(&text) {
+                prop_assert_eq!(waits.len(), text.split(',').filter(|item| !item.trim().is_empty()).count());
+            }
+        }
+    }
+}

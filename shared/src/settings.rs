@@ -1,0 +1,68 @@
+use std::net::{Ipv4Addr, SocketAddr, ToSocketAddrs};
+
+use crate::{
+    mask::Mask,
+    secret::Secret,
+    units::{Millis, Size},
+};
+
+/// The settings that listeners and consumers have in common.
+#[derive(Clone, Debug, clap::Args)]
+#[group(id = "shared-settings")]
+pub struct Settings {
+    /// Where Redis is: redis://, rediss:// or redis+unix://. Without it `relayer up` runs a private Redis, and the
+    /// other commands use redis://127.0.0.1:6379
+    #[arg(long, value_name = "URL")]
+    pub redis_url: Option<Secret>,
+
+    /// The prefix of every Redis key. Deployments with different namespaces can share a Redis
+    #[arg(long, default_value = "relayer", value_name = "NAME", value_parser = name)]
+    pub namespace: String,
+
+    /// How long Redis may take to answer before it counts as away. Raise it for large bodies on a slow link
+    #[arg(long, default_value = "3s", value_name = "DURATION", value_parser = Millis::at_least(Millis(50)))]
+    pub redis_timeout: Millis,
+
+    /// Memory for large bodies in a listener, and in a consumer. More of them wait their turn
+    #[arg(long, default_value = "128MiB", value_name = "SIZE", value_parser = Size::between(Size::mib(1), Size::mib(4000)))]
+    pub max_buffered: Size,
+
+    /// How long work in flight may go on after SIGTERM. A consumer hands the rest back
+    #[arg(long, default_value = "8s", value_name = "DURATION")]
+    pub drain_timeout: Millis,
+
+    /// A further header or URL parameter to mask as a credential. Repeat it, or use commas
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    pub mask: Vec<String>,
+}
+
+impl Settings {
+    pub fn redis_url(&self) -> &str {
+        self.redis_url.as_ref().map_or("redis://127.0.0.1:6379", Secret::expose)
+    }
+
+    pub fn mask(&self) -> Mask {
+        Mask::new(&self.mask)
+    }
+}
+
+/// Reads a name that becomes part of Redis keys.
+pub fn name(text: &str) -> Result<String, String> {
+    let text = text.trim();
+    let is_plain = text.chars().all(|c| c.is_ascii_alphanumeric() || "-_.@".contains(c));
+    if is_plain && (1..=64).contains(&text.len()) {
+        Ok(text.to_owned())
+    } else {
+        Err("a name has 1 to 64 letters, digits or any of - _ . @".to_owned())
+    }
+}
+
+/// Reads `host:port`. A bare port is on loopback.
+pub fn socket_address(text: &str) -> Result<SocketAddr, String> {
+    let text = text.trim();
+    if let Ok(port) = text.parse() {
+        return Ok((Ipv4Addr::LOCALHOST, port).into());
+    }
+    let found = text.to_socket_addrs().ok().and_then(|addresses| addresses.min_by_key(SocketAddr::is_ipv6));
+    found.ok_or_else(|| "expected an address and port, such as 127.0.0.1:3001 or 0.0.0.0:3001".to_owned())
+}

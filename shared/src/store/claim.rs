@@ -1,0 +1,88 @@
+use std::{collections::HashMap, time::Duration};
+
+use redis::Cmd;
+
+use super::{CorruptRecord, Store, StoreError, Ticket, record, script};
+use crate::{job::Job, lane::Lane, units::Millis};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Holding {
+    pub slots: usize,
+    pub bytes: usize,
+}
+
+/// What a consumer can hold, and what it holds of each lane.
+pub struct Capacity {
+    total: Holding,
+    held: Holding,
+    by_lane: HashMap<Lane, Holding>,
+    suspects: usize,
+}
+
+impl Capacity {
+    pub fn new(total: Holding) -> Self {
+        Self { total, held: Holding::default(), by_lane: HashMap::new(), suspects: 0 }
+    }
+
+    pub fn has_room(&self) -> bool {
+        self.held.slots < self.total.slots && self.held.bytes < self.total.bytes
+    }
+
+    pub fn hold(&mut self, ticket: &Ticket) {
+        for holding in [&mut self.held, self.by_lane.entry(ticket.lane.clone()).or_default()] {
+            holding.slots += 1;
+            holding.bytes += ticket.bytes;
+        }
+        self.suspects += usize::from(ticket.is_suspect());
+    }
+
+    pub fn release(&mut self, ticket: &Ticket) {
+        let Some(lane) = self.by_lane.get_mut(&ticket.lane) else { return };
+        for holding in [&mut self.held, &mut *lane] {
+            holding.slots -= 1;
+            holding.bytes -= ticket.bytes;
+        }
+        if lane.slots == 0 {
+            self.by_lane.remove(&ticket.lane);
+        }
+        self.suspects -= usize::from(ticket.is_suspect());
+    }
+
+    fn write(&self, command: &mut Cmd) {
+        command.arg(self.total.slots).arg(self.total.slots.saturating_sub(self.held.slots));
+        command.arg(self.total.bytes).arg(self.total.bytes.saturating_sub(self.held.bytes));
+        command.arg(self.suspects == 0);
+        for (lane, holding) in &self.by_lane {
+            command.arg(lane.as_str()).arg(holding.slots).arg(holding.bytes);
+        }
+    }
+}
+
+pub struct Claimed {
+    pub ticket: Ticket,
+    pub job: Result<Job, CorruptRecord>,
+}
+
+pub struct Claim {
+    pub jobs: Vec<Claimed>,
+    /// When there will be more to claim without any hint.
+    pub ask_again_in: Option<Duration>,
+    /// Jobs wait that this consumer had no room for, so freeing some is a reason to ask again.
+    pub left_waiting: bool,
+}
+
+impl Store {
+    /// Leases jobs under `token`. After an error, call again with the same token: it may hold jobs already.
+    pub async fn claim(&self, token: &str, lease: Millis, capacity: &Capacity) -> Result<Claim, StoreError> {
+        let arguments = |command: &mut Cmd| capacity.write(command.arg(token).arg(lease.0));
+        let (tickets, records, wait_ms, left_waiting): (Vec<String>, Vec<Option<Vec<u8>>>, i64, u8) =
+            self.link.run(&script::CLAIM, arguments).await?;
+        let jobs = tickets.iter().zip(records).filter_map(|(held, record)| {
+            let ticket = held.parse().inspect_err(|_| tracing::error!(held, "passing over a corrupt ticket")).ok()?;
+            let job = record.ok_or(CorruptRecord).and_then(|record| record::decode_job(record.into()));
+            Some(Claimed { ticket, job })
+        });
+        let ask_again_in = u64::try_from(wait_ms).ok().map(Duration::from_millis);
+        Ok(Claim { jobs: jobs.collect(), ask_again_in, left_waiting: left_waiting > 0 })
+    }
+}

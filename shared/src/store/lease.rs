@@ -1,0 +1,33 @@
+use std::sync::Arc;
+
+use redis::Cmd;
+
+use super::{Store, StoreError, script};
+use crate::units::Millis;
+
+pub struct Renewal {
+    /// Redis's clock, in Unix milliseconds.
+    pub time: u64,
+    /// Jobs taken back from leases that ran out.
+    pub rescued: usize,
+}
+
+impl Store {
+    /// Extends the leases `tokens`, and revokes any whose deadline is before `missed_before` on Redis's clock.
+    pub async fn renew(&self, tokens: &[Arc<str>], lease: Millis, missed_before: u64) -> Result<Renewal, StoreError> {
+        let arguments = |command: &mut Cmd| write_tokens(command.arg(lease.0).arg(missed_before), tokens);
+        let (time, rescued) = self.link.run(&script::RENEW, arguments).await?;
+        Ok(Renewal { time, rescued })
+    }
+
+    /// Puts the unsettled jobs of these leases back, and returns how many there were.
+    pub async fn hand_back(&self, tokens: &[Arc<str>]) -> Result<usize, StoreError> {
+        self.link.run(&script::HAND_BACK, |command| write_tokens(command, tokens)).await
+    }
+}
+
+fn write_tokens(command: &mut Cmd, tokens: &[Arc<str>]) {
+    for token in tokens {
+        command.arg(&**token);
+    }
+}

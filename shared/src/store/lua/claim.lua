@@ -1,0 +1,137 @@
+-- Moves due retries to their lanes, then leases jobs from the ready lanes in turn, as far as a consumer has room.
+-- With the token of an existing lease it claims nothing and returns that lease's jobs. With nothing to do it
+-- writes nothing.
+-- Arguments: token, lease in ms, all slots, free slots, all bytes, free bytes, whether a suspect is welcome, then
+--   for each lane that the consumer holds jobs of: name, slots, bytes.
+-- Returns: held tickets, their records, ms until it is worth asking again (or -1), whether jobs are left waiting.
+local MOST_JOBS, MOST_BYTES, MOST_LANES = 256, 4 * 1024 * 1024, 128
+
+local token, lease_ms = next_argument(), next_number()
+local all_slots, free_slots, all_bytes, free_bytes = next_number(), next_number(), next_number(), next_number()
+local welcomes_suspect = next_argument() == '1'
+local holdings, held_lanes = {}, 0
+while has_arguments() do
+  local lane = next_argument()
+  holdings[lane] = { slots = next_number(), bytes = next_number() }
+  held_lanes = held_lanes + 1
+end
+
+local tickets, job_keys, lease_fields, claimed_bytes = {}, {}, {}, 0
+local has_more = false
+
+local used, limit
+local function memory_share()
+  if not used then used, limit = memory_use() end
+  return used / limit
+end
+
+local function promote_due_timers()
+  local due = redis.call('ZRANGE', keys.timers, '-inf', whole(now_ms), 'BYSCORE', 'LIMIT', 0, MOST_JOBS)
+  local jobs = {}
+  for index, held in ipairs(due) do jobs[index] = read_ticket(held) end
+  return_to_lanes(jobs)
+  call_with(due, 'ZREM', keys.timers)
+end
+
+-- One lane gets up to half of an idle consumer, and the share shrinks with what is free.
+-- So lanes that hang, one after another, still leave room for the next.
+local function within_share(held, free, all) return free > 0 and held * all < 2 * free * free end
+
+local function batch_is_full() return #tickets >= MOST_JOBS or claimed_bytes >= MOST_BYTES end
+
+-- Near the memory limit, a lane runs such jobs one at a time; at the limit, none.
+local function redis_has_room(job, holding)
+  if job.kind ~= KEPT and job.kind ~= REPORTED then return true end
+  return memory_share() < CROWDED_SHARE or memory_share() < 1 and holding.slots == 0
+end
+
+local function take(job, held, holding)
+  -- Capped, so that a job larger than the consumer's budget still gets its turn.
+  local fits = math.min(job.bytes, all_bytes / 2) <= free_bytes
+  if not (fits and within_share(holding.bytes, free_bytes, all_bytes) and redis_has_room(job, holding)) then
+    return false
+  end
+  local count = #tickets + 1
+  tickets[count], job_keys[count] = held, job_key(job.id)
+  lease_fields[2 * count - 1], lease_fields[2 * count] = job.id, held
+  holding.slots, holding.bytes = holding.slots + 1, holding.bytes + job.bytes
+  free_slots, free_bytes, claimed_bytes = free_slots - 1, free_bytes - job.bytes, claimed_bytes + job.bytes
+  if job.kind == KEPT then update_result(job.id, 'state', 'processing') end
+  return true
+end
+
+local function take_suspect()
+  local held = welcomes_suspect and redis.call('LINDEX', keys.suspects, 0)
+  if not held then return false end
+  local job = read_ticket(held)
+  return take(job, write_held(job), { slots = 0, bytes = 0 })
+end
+
+-- Returns how many jobs it took, and whether those were all that the lane had.
+local function take_from(lane, quantum)
+  local holding = holdings[lane] or { slots = 0, bytes = 0 }
+  local allowed = 0
+  while allowed < quantum and within_share(holding.slots + allowed, free_slots - allowed, all_slots) do
+    allowed = allowed + 1
+  end
+  if allowed == 0 then return 0, false end
+
+  local waiting = redis.call('LRANGE', lane_key(lane), 0, allowed)
+  local taken = 0
+  while taken < math.min(allowed, #waiting) and not batch_is_full() do
+    local ticket = waiting[taken + 1]
+    local job = read_ticket(ticket)
+    if not take(job, (job.damaged and write_ticket(job) or ticket) .. ' ' .. lane, holding) then break end
+    taken = taken + 1
+  end
+  has_more = has_more or taken == quantum and #waiting > taken
+  return taken, taken == #waiting
+end
+
+local function claim()
+  promote_due_timers()
+  local took_suspect = take_suspect()
+
+  local window = MOST_LANES + held_lanes
+  local lanes = redis.call('ZRANGE', keys.ready, 0, window - 1)
+  local taken_by_lane, emptied, next_turns = {}, {}, {}
+  for index, lane in ipairs(lanes) do
+    if free_slots <= 0 or batch_is_full() then break end
+    local quantum = math.ceil(math.min(free_slots, MOST_JOBS - #tickets) / (#lanes - index + 1))
+    local taken, is_empty = take_from(lane, quantum)
+    if taken > 0 then taken_by_lane[lane] = taken end
+    if is_empty then
+      emptied[#emptied + 1] = lane
+    elseif taken > 0 or #lanes == window then -- A blocked lane makes way when others wait beyond the window.
+      next_turns[#next_turns + 1] = whole(now_us + index)
+      next_turns[#next_turns + 1] = lane
+    end
+  end
+  has_more = has_more or batch_is_full() or #lanes == window and #tickets > 0
+
+  -- The lease is written before the jobs leave their lanes, so that no failure in between loses one.
+  if #tickets > 0 then
+    redis.call('ZADD', keys.leases, whole(now_ms + lease_ms), token)
+    call_with(lease_fields, 'HSET', lease_key(token))
+  end
+  if took_suspect then redis.call('LPOP', keys.suspects) end
+  for lane, taken in pairs(taken_by_lane) do redis.call('LTRIM', lane_key(lane), taken, -1) end
+  call_with(emptied, 'ZREM', keys.ready)
+  call_with(next_turns, 'ZADD', keys.ready)
+end
+
+local function repeat_claim()
+  tickets, has_more = redis.call('HVALS', lease_key(token)), true
+  for index, held in ipairs(tickets) do job_keys[index] = job_key(read_ticket(held).id) end
+  redis.call('ZADD', keys.leases, whole(now_ms + lease_ms), token)
+end
+
+if redis.call('EXISTS', lease_key(token)) == 1 then repeat_claim() else claim() end
+
+local next_due = redis.call('ZRANGE', keys.timers, 0, 0, 'WITHSCORES')[2]
+return {
+  tickets,
+  #job_keys > 0 and redis.call('MGET', unpack(job_keys)) or {},
+  has_more and 0 or next_due and math.max(next_due - now_ms, 0) or -1,
+  redis.call('EXISTS', keys.ready, keys.suspects),
+}

@@ -1,0 +1,27 @@
+-- Every key of a partition. All share the prefix `<namespace>:{<partition>}:`, and so one Cluster slot.
+local prefix = string.sub(KEYS[1], 1, -1 - #'format')
+
+local keys = {
+  format = KEYS[1], -- hash: version
+  usage = prefix .. 'usage', -- hash: the counts and bytes of unfinished jobs and of dead letters
+  ready = prefix .. 'ready', -- sorted set: lanes with waiting jobs, by when their turn came
+  timers = prefix .. 'timers', -- sorted set: held tickets, by when their retry is due
+  leases = prefix .. 'leases', -- sorted set: lease tokens, by deadline
+  suspects = prefix .. 'suspects', -- list: held tickets of jobs that were in several crashes
+  dead = prefix .. 'dead', -- sorted set: ids of dead letters, by time of death in microseconds
+}
+
+local function named(kind)
+  return function(name) return prefix .. kind .. name end
+end
+
+local job_key = named('job:') -- string, by id: the job's record, written once
+local lane_key = named('lane:') -- list, by lane: tickets, next first
+local lease_key = named('lease:') -- hash, by token: id -> held ticket
+local result_key = named('result:') -- hash, by id: owner, topic, state, attempts, outcome, callback
+local letter_key = named('letter:') -- hash, by id: ticket, outcome, bytes
+local owner_dead_key = named('dead:') -- sorted set, by user: that user's part of `dead`
+local sender_key = named('sender:') -- string, by session: a listener's last batch number
+
+-- Hints are a courtesy: failing to send one must not fail a script that has written.
+local function hint(channel, message) redis.pcall('PUBLISH', prefix .. channel, message) end

@@ -1,0 +1,66 @@
+-- Putting jobs into lanes.
+
+-- A job that was in this many crashes runs apart from others like it, which shows whether it is the cause.
+local SUSPECT_CRASHES = 2
+
+-- Consumers that left a lane with jobs in it come back by themselves, so only a newly ready lane needs a hint.
+local function push_to_lanes(command, tickets_by_lane)
+  local newly_ready = 0
+  for lane, tickets in pairs(tickets_by_lane) do
+    call_with(tickets, command, lane_key(lane))
+    newly_ready = newly_ready + redis.call('ZADD', keys.ready, 'NX', whole(now_us), lane)
+  end
+  if newly_ready > 0 then hint('work', '') end
+end
+
+-- Reads one new job from the arguments, as `NewJob` writes it.
+local function next_new_job()
+  local job = { lane = next_argument(), ticket = next_argument(), record = next_argument() }
+  job.id = string.sub(job.ticket, 1, 36)
+  if string.sub(job.ticket, -1) == KEPT then job.topic = next_argument() end
+  return job
+end
+
+local function add_jobs(jobs)
+  local records, tickets_by_lane, bytes = {}, {}, 0
+  for index, job in ipairs(jobs) do
+    records[2 * index - 1], records[2 * index] = job_key(job.id), job.record
+    append(tickets_by_lane, job.lane, job.ticket)
+    bytes = bytes + #job.record
+    if job.topic then
+      redis.call('HSET', result_key(job.id), 'owner', owner_of(job.lane), 'topic', job.topic, 'state', 'pending')
+    end
+  end
+  call_with(records, 'MSET')
+  push_to_lanes('RPUSH', tickets_by_lane)
+  count_usage('jobs', #jobs, bytes)
+end
+
+-- These jobs have waited once already, so they go to the front, in the order given.
+local function return_to_lanes(jobs)
+  local tickets_by_lane = {}
+  for index = #jobs, 1, -1 do
+    local job = jobs[index]
+    if job.crashes >= SUSPECT_CRASHES then
+      if redis.call('RPUSH', keys.suspects, write_held(job)) == 1 then hint('work', '') end
+    else
+      append(tickets_by_lane, job.lane, write_ticket(job))
+    end
+  end
+  push_to_lanes('LPUSH', tickets_by_lane)
+end
+
+-- Ends a lease whose jobs were not settled. No attempt is used up.
+local function revoke_lease(token, crashes)
+  local jobs = {}
+  for index, held in ipairs(redis.call('HVALS', lease_key(token))) do
+    local job = read_ticket(held)
+    job.crashes = job.crashes + crashes
+    if job.kind == KEPT then update_result(job.id, 'state', job.attempts > 0 and 'retrying' or 'pending') end
+    jobs[index] = job
+  end
+  return_to_lanes(jobs)
+  redis.call('DEL', lease_key(token))
+  redis.call('ZREM', keys.leases, token)
+  return #jobs
+end

@@ -1,0 +1,89 @@
+-- Ends attempts. For each job in one step: stores its result, queues its callbacks, and frees it, sets its retry
+-- timer or keeps it as a dead letter. A job that is not under the given lease is passed over, so a stale token
+-- or a repeated call settles nothing.
+-- Arguments: result lifetime in ms, then for each job: token, id, verdict, its parts, and `end`.
+--   Verdicts: `done`; `retry` with a wait in ms; `dead` with the last outcome.
+--   Parts: `result` with an outcome; `callback` with a new job; `parent` with an id and an outcome.
+-- Returns how many jobs were passed over.
+local LETTER_OVERHEAD_BYTES = 600
+
+local result_ttl_ms = next_argument()
+
+local function next_settlement()
+  local settlement = { token = next_argument(), id = next_argument(), verdict = next_argument() }
+  if settlement.verdict ~= 'done' then settlement.detail = next_argument() end
+  local part = next_argument()
+  while part ~= 'end' do
+    if part == 'result' then
+      settlement.result = next_argument()
+    elseif part == 'callback' then
+      append(settlement, 'callbacks', next_new_job())
+    else
+      settlement.parent_id, settlement.parent_outcome = next_argument(), next_argument()
+    end
+    part = next_argument()
+  end
+  return settlement
+end
+
+local settled_by_token, freed_keys, callbacks, ended_results = {}, {}, {}, {}
+local ended, ended_bytes, passed_over, has_timer = 0, 0, 0, false
+
+local function set_timer(job, wait_ms)
+  -- Rounded up, so that a retry is never early.
+  redis.call('ZADD', keys.timers, whole(math.ceil(now_us / 1000) + wait_ms), write_held(job))
+  if job.kind == KEPT then update_result(job.id, 'state', 'retrying', 'attempts', job.attempts) end
+  has_timer = true
+end
+
+local function bury(job, outcome)
+  -- Times of death are unique, which makes them cursors for paging.
+  local latest = tonumber(redis.call('ZRANGE', keys.dead, -1, -1, 'WITHSCORES')[2]) or 0
+  local died = whole(math.max(now_us, latest + 1))
+  local bytes = job.bytes + #outcome + LETTER_OVERHEAD_BYTES
+  redis.call('HSET', letter_key(job.id), 'ticket', write_held(job), 'outcome', outcome, 'bytes', whole(bytes))
+  redis.call('ZADD', keys.dead, died, job.id)
+  redis.call('ZADD', owner_dead_key(owner_of(job.lane)), died, job.id)
+  count_usage('dead', 1, bytes)
+end
+
+local function finish(job, settlement)
+  local is_dead = settlement.verdict == 'dead'
+  if is_dead then bury(job, settlement.detail) else freed_keys[#freed_keys + 1] = job_key(job.id) end
+  if settlement.result then
+    local state = is_dead and 'error' or 'completed'
+    update_result(job.id, 'state', state, 'attempts', job.attempts, 'outcome', settlement.result)
+    redis.call('PEXPIRE', result_key(job.id), result_ttl_ms)
+    ended_results[#ended_results + 1] = job.id
+  end
+  if settlement.callbacks then
+    for _, callback in ipairs(settlement.callbacks) do callbacks[#callbacks + 1] = callback end
+  end
+  ended, ended_bytes = ended + 1, ended_bytes + job.bytes
+end
+
+while has_arguments() do
+  local settlement = next_settlement()
+  local held = redis.call('HGET', lease_key(settlement.token), settlement.id)
+  if held then
+    local job = read_ticket(held)
+    job.attempts, job.crashes = job.attempts + 1, 0
+    if settlement.verdict == 'retry' then set_timer(job, settlement.detail) else finish(job, settlement) end
+    if settlement.parent_id then update_result(settlement.parent_id, 'callback', settlement.parent_outcome) end
+    append(settled_by_token, settlement.token, settlement.id)
+  else
+    passed_over = passed_over + 1
+  end
+end
+
+add_jobs(callbacks)
+for token, ids in pairs(settled_by_token) do
+  call_with(ids, 'HDEL', lease_key(token))
+  if redis.call('EXISTS', lease_key(token)) == 0 then redis.call('ZREM', keys.leases, token) end
+end
+call_with(freed_keys, 'DEL')
+count_usage('jobs', -ended, -ended_bytes)
+
+if has_timer then hint('work', '') end
+if #ended_results > 0 then hint('ended', table.concat(ended_results, ' ')) end
+return passed_over

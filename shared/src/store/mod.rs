@@ -1,0 +1,64 @@
+//! The only code that speaks to Redis. Each transition is one script in `lua/`; `lua/include/keys.lua` lists the keys.
+
+mod claim;
+mod dead;
+mod enqueue;
+mod error;
+mod fitness;
+mod hints;
+mod lease;
+mod link;
+mod record;
+mod result;
+mod script;
+mod settle;
+mod ticket;
+
+use std::sync::Arc;
+
+pub use claim::{Capacity, Claim, Claimed, Holding};
+pub use dead::{DeadLetter, DeadPage};
+pub use enqueue::{Intake, NewJob};
+pub use error::{StoreError, Usage};
+pub use hints::{Hint, Watch};
+pub use lease::Renewal;
+pub use record::CorruptRecord;
+pub use result::StoredResult;
+pub use settle::{Settlement, Verdict};
+pub use ticket::{Kind, Ticket};
+
+use crate::{id::Partition, settings::Settings};
+use hints::Hints;
+use link::Link;
+
+/// One Redis has one partition.
+const PARTITION: Partition = Partition(0);
+
+/// A handle on one namespace. Clones share their connections.
+#[derive(Clone)]
+pub struct Store {
+    link: Arc<Link>,
+}
+
+impl Store {
+    /// Connects, and keeps reconnecting in the background. A Redis that is away is no error; one that is unfit is.
+    pub async fn open(settings: &Settings, hints: &[Hint]) -> Result<Self, StoreError> {
+        let prefix = format!("{}:{{{}}}:", settings.namespace, PARTITION.0);
+        Ok(Self { link: Link::open(settings, Hints::new(&prefix, hints), &prefix).await? })
+    }
+
+    /// The partition that new jobs go to.
+    pub fn partition(&self) -> Partition {
+        PARTITION
+    }
+
+    /// Redis's host and port, unless it is on a Unix socket.
+    pub fn address(&self) -> Option<(String, u16)> {
+        self.link.address()
+    }
+
+    /// Whether Redis is below its memory limit. An error means that it is away.
+    pub async fn has_memory(&self) -> Result<bool, StoreError> {
+        self.link.run(&script::MEMORY, |_| {}).await
+    }
+}

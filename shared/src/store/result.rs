@@ -1,0 +1,43 @@
+use serde::{Deserialize, de::value::StrDeserializer};
+
+use super::{CorruptRecord, Store, StoreError, record::decode, script};
+use crate::{
+    id::JobId,
+    outcome::{Outcome, State},
+};
+
+/// What is kept of a job with a persistence policy.
+pub struct StoredResult {
+    pub owner: String,
+    pub topic: String,
+    pub state: State,
+    /// Attempts begun, the one in flight included.
+    pub attempts: u32,
+    /// The latest attempt of a callback.
+    pub callback: Option<Outcome>,
+    pub outcome_bytes: usize,
+    /// Absent until the job ends, and when the reader had no room for it.
+    pub outcome: Option<Outcome>,
+}
+
+type Reply = (String, String, String, Option<u32>, Option<Vec<u8>>, usize, Option<Vec<u8>>);
+
+impl Store {
+    /// Reads the outcome only if it takes at most `room` bytes.
+    pub async fn result(&self, id: JobId, room: usize) -> Result<Option<StoredResult>, StoreError> {
+        let reply: Option<Reply> =
+            self.link.run(&script::RESULT, |command| _ = command.arg(id.to_string()).arg(room)).await?;
+        let Some((owner, topic, state, attempts, callback, outcome_bytes, outcome)) = reply else { return Ok(None) };
+        let state =
+            State::deserialize(StrDeserializer::<serde::de::value::Error>::new(&state)).map_err(|_| CorruptRecord)?;
+        Ok(Some(StoredResult {
+            owner,
+            topic,
+            state,
+            attempts: attempts.unwrap_or(0) + u32::from(state == State::Processing),
+            callback: callback.as_deref().map(decode).transpose()?,
+            outcome_bytes,
+            outcome: outcome.as_deref().map(decode).transpose()?,
+        }))
+    }
+}

@@ -1,0 +1,61 @@
+//! The Lua scripts, each joined with the includes that it uses.
+
+use std::sync::LazyLock;
+
+use redis::{Cmd, FromRedisValue, RedisResult, aio::MultiplexedConnection};
+
+pub struct Script {
+    source: &'static str,
+    hash: LazyLock<String>,
+}
+
+/// Every script may run at `maxmemory`, or a full queue could never drain. Each bounds what it adds by itself.
+macro_rules! scripts {
+    ($($name:ident = $file:literal using [$($include:literal),*];)*) => {$(
+        pub static $name: Script = {
+            const SOURCE: &str = concat!(
+                "#!lua flags=allow-oom\n",
+                include_str!("lua/include/keys.lua"),
+                include_str!("lua/include/calls.lua"),
+                $(include_str!(concat!("lua/include/", $include, ".lua")),)*
+                include_str!(concat!("lua/", $file, ".lua")),
+            );
+            Script { source: SOURCE, hash: LazyLock::new(|| redis::Script::new(SOURCE).get_hash().to_owned()) }
+        };
+    )*};
+}
+
+scripts! {
+    FORMAT = "format" using [];
+    MEMORY = "memory" using ["usage"];
+    ENQUEUE = "enqueue" using ["ticket", "usage", "lanes"];
+    CLAIM = "claim" using ["ticket", "usage", "lanes"];
+    SETTLE = "settle" using ["ticket", "usage", "lanes"];
+    RENEW = "renew" using ["ticket", "usage", "lanes"];
+    HAND_BACK = "hand_back" using ["ticket", "usage", "lanes"];
+    RESULT = "result" using [];
+    DEAD_LIST = "dead_list" using ["ticket", "usage", "preview"];
+    DEAD_TRIM = "dead_trim" using ["ticket", "usage"];
+}
+
+impl Script {
+    /// Runs by hash, and by source when Redis does not know the hash.
+    pub async fn run<T: FromRedisValue>(
+        &self,
+        connection: &mut MultiplexedConnection,
+        format_key: &str,
+        arguments: impl Fn(&mut Cmd),
+    ) -> RedisResult<T> {
+        let command = |verb, script: &str| {
+            let mut command = redis::cmd(verb);
+            arguments(command.arg(script).arg(1).arg(format_key));
+            command
+        };
+        match command("EVALSHA", &self.hash).query_async(connection).await {
+            Err(error) if error.code() == Some("NOSCRIPT") => {
+                command("EVAL", self.source).query_async(connection).await
+            }
+            reply => reply,
+        }
+    }
+}

@@ -1,0 +1,56 @@
+use std::sync::Arc;
+
+use redis::Cmd;
+
+use super::{NewJob, Store, StoreError, record::encode, script};
+use crate::{id::JobId, outcome::Outcome, units::Millis};
+
+/// Everything that follows from one attempt. The store applies all of it or none.
+pub struct Settlement {
+    pub token: Arc<str>,
+    pub id: JobId,
+    pub verdict: Verdict,
+    pub result: Option<Outcome>,
+    pub callbacks: Vec<NewJob>,
+    /// For a callback: its parent, and the outcome to show in the parent's result.
+    pub parent: Option<(JobId, Outcome)>,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Verdict {
+    Done,
+    Retry(Millis),
+    Dead(Outcome),
+}
+
+impl Settlement {
+    fn write(&self, command: &mut Cmd) {
+        command.arg(&*self.token).arg(self.id.to_string());
+        match &self.verdict {
+            Verdict::Done => command.arg("done"),
+            Verdict::Retry(wait) => command.arg("retry").arg(wait.0),
+            Verdict::Dead(outcome) => command.arg("dead").arg(encode(outcome)),
+        };
+        if let Some(result) = &self.result {
+            command.arg("result").arg(encode(result));
+        }
+        for callback in &self.callbacks {
+            callback.write(command.arg("callback"));
+        }
+        if let Some((id, outcome)) = &self.parent {
+            command.arg("parent").arg(id.to_string()).arg(encode(outcome));
+        }
+        command.arg("end");
+    }
+}
+
+impl Store {
+    /// Returns how many settlements had lost their lease, and so changed nothing.
+    pub async fn settle(&self, settlements: &[Settlement], result_ttl: Millis) -> Result<usize, StoreError> {
+        let arguments = |command: &mut Cmd| {
+            command.arg(result_ttl.0);
+            settlements.iter().for_each(|settlement| settlement.write(command));
+        };
+        self.link.run(&script::SETTLE, arguments).await
+    }
+}

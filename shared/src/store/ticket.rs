@@ -1,0 +1,105 @@
+//! The few facts about a job that scripts need. `lua/include/ticket.lua` reads and writes the same text.
+
+use std::str::FromStr;
+
+use super::CorruptRecord;
+use crate::{id::JobId, job::Job, lane::Lane};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Ticket {
+    pub id: JobId,
+    /// The size of the job's record.
+    pub bytes: usize,
+    /// Attempts that came to an outcome.
+    pub attempts: u32,
+    /// Leases that ran out since the last outcome.
+    pub crashes: u32,
+    pub kind: Kind,
+    pub lane: Lane,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u8)]
+pub enum Kind {
+    /// Nothing of its response is stored.
+    OneWay = b'o',
+    /// It has a result.
+    Kept = b'k',
+    /// It has no result, but a callback will hold its response.
+    Reported = b'r',
+    Callback = b'c',
+}
+
+impl Kind {
+    pub fn of(job: &Job) -> Self {
+        match job {
+            _ if job.parent().is_some() => Self::Callback,
+            _ if job.policy.persistence.is_some() => Self::Kept,
+            _ if job.policy.calls_back() => Self::Reported,
+            _ => Self::OneWay,
+        }
+    }
+}
+
+impl Ticket {
+    /// From this many crashes on, a consumer runs one such job at a time. `lua/include/lanes.lua` has the same number.
+    const SUSPECT_CRASHES: u32 = 2;
+    /// A job that was the only suspect in three further crashes is taken for their cause.
+    pub const FATAL_CRASHES: u32 = Self::SUSPECT_CRASHES + 3;
+
+    pub fn is_suspect(&self) -> bool {
+        self.crashes >= Self::SUSPECT_CRASHES
+    }
+
+    /// The text of a new job's ticket, as it stands in its lane.
+    pub(super) fn first_text(id: JobId, bytes: usize, kind: Kind) -> String {
+        format!("{id} {bytes} 0 0 {}", kind as u8 as char)
+    }
+}
+
+impl FromStr for Ticket {
+    type Err = CorruptRecord;
+
+    fn from_str(held: &str) -> Result<Self, CorruptRecord> {
+        fn next<'a, T: FromStr>(fields: &mut impl Iterator<Item = &'a str>) -> Result<T, CorruptRecord> {
+            fields.next().and_then(|field| field.parse().ok()).ok_or(CorruptRecord)
+        }
+        let fields = &mut held.splitn(6, ' ');
+        Ok(Self {
+            id: next(fields)?,
+            bytes: next(fields)?,
+            attempts: next(fields)?,
+            crashes: next(fields)?,
+            kind: match next(fields)? {
+                'k' => Kind::Kept,
+                'r' => Kind::Reported,
+                'c' => Kind::Callback,
+                _ => Kind::OneWay,
+            },
+            lane: fields.next().ok_or(CorruptRecord)?.into(),
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::id::Partition;
+
+    proptest! {
+        #![proptest_config(crate::seeded!())]
+
+        #[test]
+        fn a_ticket_reads_back(
+            bytes: usize,
+            lane in "[ -~]{1,30}",
+            kind in prop::sample::select(&[Kind::OneWay, Kind::Kept, Kind::Reported, Kind::Callback]),
+        ) {
+            let id = JobId::new(Partition(3));
+            let held = format!("{} {lane}", Ticket::first_text(id, bytes, kind));
+            prop_assert_eq!(held.parse(), Ok(Ticket { id, bytes, attempts: 0, crashes: 0, kind, lane: lane.as_str().into() }));
+        }
+    }
+}

@@ -1,0 +1,6 @@
+/// The known name that takes the fewest edits to reach from `typed`.
+pub fn nearest<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    // Edit distance is quadratic, and no known name is this long.
+    let typed: String = typed.chars().take(64).collect();
+    known.into_iter().min_by_key(|name| strsim::osa_distance(&typed, &name.to_ascii_lowercase()))
+}
