@@ -1,0 +1,20 @@
+use crate::{Process, signals};
+
+/// Delivers the jobs that are queued in Redis. Run as many as you like
+#[derive(clap::Parser)]
+#[command(name = "relayer-consumer", version)]
+pub struct Consumer {
+    #[command(flatten)]
+    shared: relayer_shared::settings::Settings,
+    #[command(flatten)]
+    settings: relayer_consumer::Settings,
+    #[command(flatten)]
+    pub process: Process,
+}
+
+impl Consumer {
+    pub async fn run(&self) -> anyhow::Result<()> {
+        let consuming = relayer_consumer::start(self.settings.clone(), &self.shared, signals::stopping()?).await?;
+        Ok(tokio::spawn(consuming).await?)
+    }
+}

@@ -1,0 +1,152 @@
+use std::{
+    collections::HashMap,
+    net::SocketAddr,
+    str::FromStr,
+    sync::{Arc, Mutex, PoisonError},
+};
+
+use anyhow::{Context, anyhow, bail};
+use bytes::Bytes;
+use http::{Request, Response, StatusCode, header::CONTENT_TYPE};
+use http_body_util::{BodyExt, Full, Limited};
+use hyper::{body::Incoming, server::conn::http1, service::service_fn};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use relayer_shared::{
+    headers::Headers,
+    mask::Mask,
+    settings::socket_address,
+    units::{Millis, Size},
+    view::{self, Body, HeaderObject},
+};
+use serde::Serialize;
+use tokio::net::TcpListener;
+
+use crate::{
+    Process, signals,
+    terminal::{self, escaped},
+};
+
+const LARGEST_BODY: Size = Size::mib(256);
+const PRINTED_BODY_BYTES: usize = 2048;
+/// Past this many ids, the counts of failed attempts start again.
+const MOST_COUNTED_IDS: usize = 100_000;
+
+#[derive(clap::Args)]
+pub struct Echo {
+    /// The address to serve on
+    #[arg(id = "echo_listen", long = "listen", default_value = "127.0.0.1:8000", value_name = "ADDRESS", value_parser = socket_address)]
+    listen: SocketAddr,
+    #[command(flatten)]
+    behaviour: Behaviour,
+    #[command(flatten)]
+    pub process: Process,
+}
+
+#[derive(Clone, Copy, clap::Args)]
+struct Behaviour {
+    /// The status to answer with
+    #[arg(id = "echo_status", long = "status", default_value = "200", value_name = "STATUS")]
+    status: StatusCode,
+
+    /// Hang up on this many attempts of each job, known by its Webhook-Id, before answering
+    #[arg(id = "echo_fail", long = "fail", default_value = "0", value_name = "COUNT")]
+    fail: u32,
+
+    /// How long to wait before answering
+    #[arg(id = "echo_delay", long = "delay", default_value = "0s", value_name = "DURATION")]
+    delay: Millis,
+}
+
+type AttemptsById = Mutex<HashMap<Vec<u8>, u32>>;
+
+#[derive(Serialize)]
+struct Echoed<'a> {
+    method: &'a str,
+    url: &'a str,
+    headers: HeaderObject<'a>,
+    #[serde(flatten)]
+    body: Body<'a>,
+}
+
+impl Echo {
+    pub async fn run(&self) -> anyhow::Result<()> {
+        let stopping = signals::stopping()?;
+        let socket = TcpListener::bind(self.listen).await;
+        let socket = socket
+            .with_context(|| format!("echo cannot listen on {}; choose another address with --listen", self.listen))?;
+        tracing::info!(address = %socket.local_addr()?, "echoing");
+        let (behaviour, attempts) = (self.behaviour, Arc::new(AttemptsById::default()));
+        while let Some(accepted) = stopping.run_until_cancelled(socket.accept()).await {
+            let Ok((stream, _)) = accepted else { continue };
+            let attempts = attempts.clone();
+            let service = service_fn(move |request| answer(request, behaviour, attempts.clone()));
+            tokio::spawn(
+                http1::Builder::new().timer(TokioTimer::new()).serve_connection(TokioIo::new(stream), service),
+            );
+        }
+        Ok(())
+    }
+}
+
+/// An error closes the connection with no answer.
+async fn answer(
+    request: Request<Incoming>,
+    defaults: Behaviour,
+    attempts: Arc<AttemptsById>,
+) -> anyhow::Result<Response<Full<Bytes>>> {
+    let (head, body) = request.into_parts();
+    let body = Limited::new(body, LARGEST_BODY.0).collect().await.map_err(|error| anyhow!(error))?.to_bytes();
+    let behaviour = defaults.with_query(head.uri.query().unwrap_or_default());
+    let id = head.headers.get("webhook-id").map_or(&[][..], |id| id.as_bytes());
+    let hangs_up = behaviour.fail > 0 && count_attempt(&attempts, id) <= behaviour.fail;
+
+    // The answer is masked like the output, because it ends up in results and history.
+    let (mask, headers, url) = (Mask::default(), head.headers.iter().collect::<Headers>(), head.uri.to_string());
+    let url = mask.url(&url);
+    let verdict = if hangs_up { "hanging up" } else { behaviour.status.as_str() };
+    terminal::print(&describe(&format!("{} {url} -> {verdict}", head.method), &headers, &body, &mask));
+
+    tokio::time::sleep(behaviour.delay.duration()).await;
+    if hangs_up {
+        bail!("told to fail");
+    }
+    let headers = HeaderObject::new(&headers).masked(&mask);
+    let echoed =
+        view::to_json(&Echoed { method: head.method.as_str(), url: &url, headers, body: Body::new(&body, false) });
+    Ok(Response::builder().status(behaviour.status).header(CONTENT_TYPE, "application/json").body(echoed.into())?)
+}
+
+impl Behaviour {
+    /// A value that does not fit, as in `?status=paid`, is the request's own business.
+    fn with_query(self, query: &str) -> Self {
+        fn parameter<T: FromStr>(query: &str, wanted: &str) -> Option<T> {
+            url::form_urlencoded::parse(query.as_bytes()).find(|(name, _)| name == wanted)?.1.parse().ok()
+        }
+        Self {
+            status: parameter(query, "status").unwrap_or(self.status),
+            fail: parameter(query, "fail").unwrap_or(self.fail),
+            delay: parameter(query, "delay").unwrap_or(self.delay),
+        }
+    }
+}
+
+fn count_attempt(attempts: &AttemptsById, id: &[u8]) -> u32 {
+    let mut attempts = attempts.lock().unwrap_or_else(PoisonError::into_inner);
+    if attempts.len() >= MOST_COUNTED_IDS {
+        attempts.clear();
+    }
+    *attempts.entry(id.to_vec()).and_modify(|count| *count += 1).or_insert(1)
+}
+
+fn describe(title: &str, headers: &Headers, body: &[u8], mask: &Mask) -> String {
+    let mut lines = vec![title.to_owned()];
+    lines.extend(
+        headers.iter().map(|(name, value)| format!("  {name}: {}", mask.header(name, &String::from_utf8_lossy(value)))),
+    );
+    let (shown, rest) = body.split_at(body.len().min(PRINTED_BODY_BYTES));
+    lines.extend(String::from_utf8_lossy(shown).lines().map(|line| format!("  | {line}")));
+    if !rest.is_empty() {
+        lines.push(format!("  and {} more", Size(rest.len())));
+    }
+    lines.iter().map(|line| escaped(line)).collect::<Vec<_>>().join("\n")
+}

@@ -1,0 +1,20 @@
+use crate::{Process, config::Tables, signals};
+
+/// Accepts requests and queues them in Redis
+#[derive(clap::Parser)]
+#[command(name = "relayer-listener", version)]
+pub struct Listener {
+    #[command(flatten)]
+    shared: relayer_shared::settings::Settings,
+    #[command(flatten)]
+    settings: relayer_listener::Settings,
+    #[command(flatten)]
+    pub process: Process,
+}
+
+impl Listener {
+    pub async fn run(&self, tables: Tables) -> anyhow::Result<()> {
+        let listener = relayer_listener::Listener::bind(self.settings.clone(), tables.users)?;
+        Ok(tokio::spawn(listener.start(&self.shared, signals::stopping()?).await?).await?)
+    }
+}

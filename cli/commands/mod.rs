@@ -1,0 +1,4 @@
+pub mod consumer;
+pub mod echo;
+pub mod listener;
+pub mod up;

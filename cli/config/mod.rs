@@ -1,0 +1,164 @@
+//! Settings come from flags, then `RELAYER_*` variables, then the config file.
+//! Each is declared once, as a flag; a variable or key is turned into that flag.
+
+mod file;
+
+use std::{env, error::Error, ffi::OsString, path::PathBuf};
+
+use anyhow::{Context, anyhow};
+use clap::{Arg, ArgAction, ArgMatches, Command, CommandFactory, Parser, parser::ValueSource};
+use file::ConfigFile;
+pub use file::Tables;
+use relayer_shared::{mask::Mask, units::list_items};
+
+use crate::Relayer;
+
+const CONFIG: &str = "config";
+
+pub fn load<P: Parser>() -> anyhow::Result<(P, Tables)> {
+    let root = prepared(P::command());
+    let mut arguments: Vec<OsString> = env::args_os().collect();
+    let typed = root.clone().get_matches_from(&arguments);
+    let (command, typed) = innermost(&root, &typed);
+
+    let path = typed.get_one::<PathBuf>(CONFIG).cloned().or(variable(&variable_name(CONFIG))?.map(PathBuf::from));
+    // One file serves every binary, and `relayer` has all their settings.
+    let everything = Relayer::command();
+    let file = path.map(|path| ConfigFile::read(&path, &keys(&everything))).transpose()?.unwrap_or_default();
+
+    let mut added = Vec::new();
+    for setting in settings(command).filter(|arg| typed.value_source(key(arg)) != Some(ValueSource::CommandLine)) {
+        let name = variable_name(key(setting));
+        match variable(&name)? {
+            Some(value) => added.extend(flags(setting, &[value]).with_context(|| format!("invalid {name}"))?),
+            None => added.extend(file.values(key(setting), |values| flags(setting, values))?),
+        }
+    }
+    let before_positionals = arguments.iter().position(|argument| argument == "--").unwrap_or(arguments.len());
+    arguments.splice(before_positionals..before_positionals, added.into_iter().map(OsString::from));
+    Ok((P::from_arg_matches(&root.get_matches_from(arguments))?, file.tables))
+}
+
+/// The flags that this process was started with and that `P` takes too, with credentials masked.
+pub fn typed_flags<P: Parser>(except: &[&str]) -> Vec<String> {
+    let (root, other) = (prepared(Relayer::command()), prepared(P::command()));
+    let typed = root.clone().get_matches();
+    let (command, typed) = innermost(&root, &typed);
+    let is_passed_on = |setting: &&Arg| {
+        typed.value_source(key(setting)) == Some(ValueSource::CommandLine)
+            && !except.contains(&key(setting))
+            && settings(&other).any(|its| key(its) == key(setting))
+    };
+    let mut words = Vec::new();
+    for setting in settings(command).filter(is_passed_on) {
+        for value in typed.get_raw(key(setting)).into_iter().flatten() {
+            words.push(format!("--{}", setting.get_long().unwrap_or_default()));
+            if setting.get_action().takes_values() {
+                words.push(Mask::default().url(&value.to_string_lossy()).into_owned());
+            }
+        }
+    }
+    words
+}
+
+/// Adds `--config`, and names each setting's variable in the help.
+fn prepared(command: Command) -> Command {
+    let config = Arg::new(CONFIG).long(CONFIG).value_name("PATH").value_parser(clap::value_parser!(PathBuf));
+    let is_runnable = !command.is_subcommand_required_set();
+    let command = command.next_help_heading(None).mut_subcommands(prepared);
+    if !is_runnable {
+        return command;
+    }
+    command.arg(config.help("A TOML file of settings. A key is a flag's name, as in redis_url")).mut_args(|arg| {
+        if !is_setting(&arg) {
+            return arg;
+        }
+        let help = format!("{} [env: {}]", arg.get_help().cloned().unwrap_or_default(), variable_name(key(&arg)));
+        arg.help(help)
+    })
+}
+
+fn innermost<'a>(command: &'a Command, matches: &'a ArgMatches) -> (&'a Command, &'a ArgMatches) {
+    let inner = matches.subcommand().and_then(|(name, matches)| Some((command.find_subcommand(name)?, matches)));
+    inner.map_or((command, matches), |(command, matches)| innermost(command, matches))
+}
+
+/// What describes one call, such as a filter, is no setting, and stands under this heading.
+pub const ONE_CALL: &str = "This call";
+
+fn is_setting(arg: &Arg) -> bool {
+    arg.get_long().is_some() && arg.get_help_heading() != Some(ONE_CALL)
+}
+
+fn settings(command: &Command) -> impl Iterator<Item = &Arg> {
+    command.get_arguments().filter(|arg| is_setting(arg))
+}
+
+fn key(setting: &Arg) -> &str {
+    setting.get_id().as_str()
+}
+
+fn keys(command: &Command) -> Vec<&str> {
+    settings(command).map(key).chain(command.get_subcommands().flat_map(keys)).collect()
+}
+
+fn variable_name(key: &str) -> String {
+    format!("RELAYER_{}", key.to_uppercase())
+}
+
+/// A blank variable is absent.
+fn variable(name: &str) -> anyhow::Result<Option<String>> {
+    match env::var(name) {
+        Ok(value) => Ok(Some(value.trim().to_owned()).filter(|value| !value.is_empty())),
+        Err(env::VarError::NotPresent) => Ok(None),
+        Err(env::VarError::NotUnicode(_)) => Err(anyhow!("{name} is not UTF-8")),
+    }
+}
+
+/// The flags that say what `values` say. They are checked here, where an error can still name their source.
+fn flags(setting: &Arg, values: &[String]) -> anyhow::Result<Vec<String>> {
+    let long = setting.get_long().unwrap_or_default();
+    let flags: Vec<String> = match (setting.get_action(), values) {
+        (ArgAction::Append, _) => {
+            let items = values.iter().flat_map(|value| list_items(value));
+            items.map(|item| format!("--{long}={item}")).collect()
+        }
+        (ArgAction::SetTrue, [value]) => match value.to_lowercase().as_str() {
+            "true" | "yes" | "on" | "1" => vec![format!("--{long}")],
+            "false" | "no" | "off" | "0" => Vec::new(),
+            _ => return Err(anyhow!("expected true or false")),
+        },
+        _ => vec![format!("--{long}={}", values.join(","))],
+    };
+    let alone = Command::new("relayer").no_binary_name(true).arg(setting.clone());
+    match alone.try_get_matches_from(&flags) {
+        Ok(_) => Ok(flags),
+        Err(error) => Err(anyhow!(error.source().map_or_else(|| choices(setting), ToString::to_string))),
+    }
+}
+
+fn choices(setting: &Arg) -> String {
+    let names: Vec<_> = setting.get_possible_values().iter().map(|value| value.get_name().to_owned()).collect();
+    format!("expected {}", names.join(" or "))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_manual_has_every_setting_with_its_default() {
+        fn check(command: &Command) {
+            for setting in settings(command) {
+                let start = format!("| `{}` |", key(setting));
+                let row = include_str!("../../docs/settings.md").lines().find(|line| line.starts_with(&start));
+                let row = row.unwrap_or_else(|| panic!("docs/settings.md lacks {start}"));
+                for default in setting.get_default_values() {
+                    assert!(row.contains(&format!("| `{}` |", default.display())), "{row}");
+                }
+            }
+            command.get_subcommands().for_each(check);
+        }
+        check(&Relayer::command());
+    }
+}

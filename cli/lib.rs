@@ -1,0 +1,92 @@
+//! What Relayer's three binaries have in common: settings, logs, signals and exit codes.
+
+mod commands;
+mod config;
+mod logs;
+mod private_server;
+mod signals;
+mod terminal;
+
+use std::process::ExitCode;
+
+use clap::{Args, Parser, Subcommand};
+use commands::{consumer::Consumer, echo::Echo, listener::Listener, up::Up};
+use config::Tables;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// A persistent asynchronous HTTP relayer
+#[derive(Parser)]
+#[command(name = "relayer", version)]
+struct Relayer {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run a listener and a consumer in one process, with a private Redis unless --redis-url is set
+    Up(Box<Up>),
+    /// Run a target that prints the requests it gets
+    ///
+    /// A request can override the flags in its query: ?status=503, ?fail=2 or ?delay=1s.
+    Echo(Echo),
+}
+
+/// The settings of any process that keeps running.
+#[derive(Args)]
+#[command(next_help_heading = "Process")]
+struct Process {
+    /// How logs are written to standard error
+    #[arg(long, default_value = "text", ignore_case = true, value_name = "FORMAT")]
+    log_format: logs::Format,
+
+    /// The least level that is logged: error, warn, info or debug, which logs every attempt
+    #[arg(long, default_value = "info", value_name = "LEVEL")]
+    log_level: tracing::Level,
+
+    /// Worker threads. By default half the cores, which leaves the rest to Redis and the targets
+    #[arg(long, value_name = "COUNT", value_parser = clap::value_parser!(u16).range(1..=1024))]
+    threads: Option<u16>,
+}
+
+pub fn run_relayer() -> ExitCode {
+    run(|relayer: Relayer, tables| match relayer.command {
+        Command::Up(up) => up.process.block_on(up.run(tables)),
+        Command::Echo(echo) => echo.process.block_on(echo.run()),
+    })
+}
+
+pub fn run_listener() -> ExitCode {
+    run(|listener: Listener, tables| listener.process.block_on(listener.run(tables)))
+}
+
+pub fn run_consumer() -> ExitCode {
+    run(|consumer: Consumer, _| consumer.process.block_on(consumer.run()))
+}
+
+fn run<P: Parser>(command: impl FnOnce(P, Tables) -> anyhow::Result<()>) -> ExitCode {
+    // This fails only if a provider is installed already.
+    let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
+    match config::load::<P>().and_then(|(arguments, tables)| command(arguments, tables)) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            logs::fatal(&error);
+            ExitCode::FAILURE
+        }
+    }
+}
+
+impl Process {
+    fn block_on(&self, work: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
+        logs::start(self.log_format, self.log_level);
+        let half_the_cores = || std::thread::available_parallelism().map_or(1, |cores| cores.get().div_ceil(2));
+        let threads = self.threads.map_or_else(half_the_cores, usize::from);
+        let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build()?;
+        let outcome = runtime.block_on(work);
+        // A name look-up that hangs must not hold up the exit.
+        runtime.shutdown_background();
+        outcome
+    }
+}

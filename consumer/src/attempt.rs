@@ -1,0 +1,105 @@
+//! One try at delivering a job.
+
+use std::time::{Duration, SystemTime};
+
+use bytes::Bytes;
+use http::header::RETRY_AFTER;
+use relayer_shared::{
+    budget::{Budget, Buffer},
+    id::JobId,
+    job::Job,
+    outcome::Response,
+    units::Millis,
+};
+use tokio::time::{Instant, timeout_at};
+
+use crate::{clients::Clients, failure::Failure, outgoing};
+
+pub struct Courier {
+    pub clients: Clients,
+    /// For response bodies.
+    pub budget: Budget,
+    pub max_response: usize,
+}
+
+/// The parts of a response that anyone will read.
+#[derive(Clone, Copy)]
+pub struct Wanted {
+    pub headers: bool,
+    /// The most bytes of the body.
+    pub body: Option<usize>,
+}
+
+pub struct Answer {
+    pub response: Response,
+    pub retry_after: Option<Millis>,
+}
+
+impl Courier {
+    pub async fn attempt(&self, id: JobId, job: &Job, wanted: Wanted) -> Result<Answer, Failure> {
+        let deadline = Instant::now() + job.policy.timeout.duration();
+        let request = outgoing::request(id, job).map_err(|corrupt| Failure::Final(corrupt.to_string()))?;
+        let send = async {
+            let client = self.clients.for_target(job.mode, request.url()).await?;
+            Ok::<_, Failure>(client.execute(request).await?)
+        };
+        let mut reply = timeout_at(deadline, send).await.map_err(|_| Failure::timeout("request"))??;
+
+        let status = reply.status().as_u16();
+        let retry_after = reply.headers().get(RETRY_AFTER).and_then(|value| retry_after(value.to_str().ok()?));
+        let headers = wanted.headers.then(|| reply.headers().iter().collect());
+        let (body, truncated) = self.read_body(&mut reply, wanted.body.unwrap_or(0), deadline).await?;
+        let response = Response { status, headers, body: wanted.body.map(|_| body), truncated };
+        Ok(Answer { response, retry_after })
+    }
+
+    /// Reads to the end even when little is kept, so that the outcome does not depend on what is kept.
+    async fn read_body(
+        &self,
+        reply: &mut reqwest::Response,
+        keep: usize,
+        mut deadline: Instant,
+    ) -> Result<(Bytes, bool), Failure> {
+        let announced = reply.content_length().and_then(|length| length.try_into().ok()).unwrap_or(usize::MAX);
+        let mut buffer = Buffer::new(keep.min(announced).min(self.max_response));
+        let (mut read, mut is_whole) = (0, true);
+        while read <= self.max_response
+            && let Some(chunk) = timeout_at(deadline, reply.chunk()).await.map_err(|_| Failure::timeout("read"))??
+        {
+            if buffer.must_reserve_for(&chunk) {
+                // Our own lack of memory does not count against the target.
+                let asked = Instant::now();
+                buffer.reserve(&self.budget).await;
+                deadline += asked.elapsed();
+            }
+            is_whole &= buffer.push(&chunk);
+            read += chunk.len();
+        }
+        Ok((buffer.finish(), !is_whole))
+    }
+}
+
+/// Seconds, or an HTTP date.
+fn retry_after(text: &str) -> Option<Millis> {
+    let wait = match text.trim().parse::<f64>() {
+        Ok(seconds) => Duration::try_from_secs_f64(seconds.min(1e9)).ok()?,
+        Err(_) => httpdate::parse_http_date(text).ok()?.duration_since(SystemTime::now()).ok()?,
+    };
+    Some(wait.into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn retry_after_is_seconds_or_a_date() {
+        assert_eq!(retry_after(" 2 "), Some(Millis(2000)));
+        assert_eq!(retry_after("0.5"), Some(Millis(500)));
+        let in_a_day = httpdate::fmt_http_date(SystemTime::now() + Duration::from_secs(86_400));
+        assert!((Millis::hours(23)..=Millis::hours(24)).contains(&retry_after(&in_a_day).unwrap()));
+        for ignored in ["-1", "soon", "Sun, 06 Nov 1994 08:49:37 GMT"] {
+            assert_eq!(retry_after(ignored), None, "{ignored}");
+        }
+    }
+}

@@ -1,0 +1,60 @@
+//! Keeps this consumer's leases alive, and takes back the jobs of consumers that died.
+
+use std::{
+    sync::{Arc, Mutex, PoisonError, Weak},
+    time::Duration,
+};
+
+use relayer_shared::{id::random_token, store::Store, units::Millis};
+use tokio::time::{Instant, sleep};
+
+const LONGEST_RENEWAL_GAP: Duration = Duration::from_secs(1);
+/// Enough for every consumer to reconnect after an outage, however short the lease.
+const SHORTEST_CALM: Duration = Duration::from_secs(1);
+
+/// One claim. It is renewed for as long as anything refers to it.
+pub struct Lease {
+    pub token: Arc<str>,
+}
+
+#[derive(Default)]
+pub struct Leases(Mutex<Vec<Weak<Lease>>>);
+
+impl Leases {
+    pub fn open(&self) -> Arc<Lease> {
+        let lease = Arc::new(Lease { token: random_token().into() });
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).push(Arc::downgrade(&lease));
+        lease
+    }
+
+    pub fn tokens(&self) -> Vec<Arc<str>> {
+        let mut leases = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        leases.retain(|lease| lease.strong_count() > 0);
+        leases.iter().filter_map(Weak::upgrade).map(|lease| lease.token.clone()).collect()
+    }
+
+    /// While Redis is away nobody can renew, and that is no crash. So we judge others only after a whole lease of
+    /// unbroken contact, and by the time of our previous renewal, since this one may be held up on its way.
+    pub async fn keep_alive(self: Arc<Self>, store: Store, lease: Millis) {
+        let gap = (lease.duration() / 4).min(LONGEST_RENEWAL_GAP);
+        let calm = lease.duration().max(SHORTEST_CALM);
+        let (mut in_contact_since, mut previous_time) = (Instant::now(), 0);
+        loop {
+            let asked = Instant::now();
+            let missed_before = if in_contact_since.elapsed() >= calm { previous_time } else { 0 };
+            match store.renew(&self.tokens(), lease, missed_before).await {
+                Ok(renewal) => {
+                    if renewal.rescued > 0 {
+                        tracing::warn!(jobs = renewal.rescued, "took back the jobs of a consumer whose lease ran out");
+                    }
+                    if asked.elapsed() > lease.duration() / 2 {
+                        in_contact_since = Instant::now();
+                    }
+                    previous_time = renewal.time;
+                }
+                Err(_) => in_contact_since = Instant::now(),
+            }
+            sleep(gap).await;
+        }
+    }
+}

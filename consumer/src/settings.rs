@@ -1,0 +1,42 @@
+use std::path::PathBuf;
+
+use relayer_shared::units::{Millis, Size};
+
+use crate::egress::Allowed;
+
+#[derive(Clone, Debug, clap::Args)]
+#[group(id = "consumer-settings")]
+#[command(next_help_heading = "Consumer")]
+pub struct Settings {
+    /// The most deliveries in flight. One lane gets at most half of them, so that a hung target leaves room
+    #[arg(long, default_value = "512", value_name = "COUNT", value_parser = clap::value_parser!(u32).range(1..=65_536))]
+    pub concurrency: u32,
+
+    /// How long after a consumer's crash its jobs go to another. A pause longer than this repeats deliveries
+    #[arg(long, default_value = "15s", value_name = "DURATION", value_parser = Millis::at_least(Millis(100)))]
+    pub lease: Millis,
+
+    /// How long a result is kept after its job ends
+    #[arg(long, default_value = "1h", value_name = "DURATION", value_parser = Millis::at_least(Millis(1)))]
+    pub result_ttl: Millis,
+
+    /// The most bytes read of a response body. A longer one is cut and marked
+    #[arg(long, default_value = "10MiB", value_name = "SIZE", value_parser = Size::between(Size(0), Size::mib(64)))]
+    pub max_response: Size,
+
+    /// How long a dead letter is kept
+    #[arg(long, default_value = "7d", value_name = "DURATION")]
+    pub dead_ttl: Millis,
+
+    /// The bytes that dead letters may take, and never more than a quarter of Redis. Past it the oldest go
+    #[arg(long, default_value = "256MiB", value_name = "SIZE")]
+    pub max_dead: Size,
+
+    /// A private host, address or CIDR range that jobs may reach in shared mode. Repeat it, or use commas
+    #[arg(long, value_name = "HOST|CIDR", value_delimiter = ',')]
+    pub allow_target: Vec<Allowed>,
+
+    /// A PEM file of certificates to trust beside the system's
+    #[arg(long, value_name = "PATH")]
+    pub ca_file: Option<PathBuf>,
+}

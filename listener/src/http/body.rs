@@ -1,0 +1,50 @@
+//! Reads request bodies within the limits on size, time and memory.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::{StreamExt, stream::BoxStream};
+use http::header::CONTENT_LENGTH;
+use relayer_shared::{budget::Buffer, units::Size};
+use tokio::time::{Instant, timeout, timeout_at};
+
+use super::{ApiError, Call};
+
+pub type Chunks = BoxStream<'static, Result<Bytes, warp::Error>>;
+
+const LONGEST_WAIT_FOR_MEMORY: Duration = Duration::from_secs(10);
+
+impl Call {
+    pub async fn read_body(&self) -> Result<Bytes, ApiError> {
+        let Size(limit) = self.app.settings.max_body;
+        let too_large = || ApiError::BodyTooLarge(format!("the body is over {} (--max-body)", Size(limit)));
+        let announced = self.headers.get(CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse().ok());
+        if announced.is_some_and(|length| length > limit) {
+            return Err(too_large());
+        }
+        let Some(mut chunks) = self.body.lock().ok().and_then(|mut body| body.take()) else { return Ok(Bytes::new()) };
+
+        let allowed = self.app.settings.body_timeout;
+        let too_slow = |_| ApiError::TooSlow(format!("the body did not arrive within {allowed} (--body-timeout)"));
+        let mut deadline = Instant::now() + allowed.duration();
+        let mut buffer = Buffer::new(announced.unwrap_or(limit));
+        while let Some(chunk) = timeout_at(deadline, chunks.next()).await.map_err(too_slow)? {
+            let chunk = chunk.map_err(|_| ApiError::invalid("the body broke off, or its chunks are malformed"))?;
+            if buffer.must_reserve_for(&chunk) {
+                let asked = Instant::now();
+                wait_for_memory(buffer.reserve(&self.app.budget)).await?;
+                deadline += asked.elapsed();
+            }
+            if !buffer.push(&chunk) {
+                return Err(too_large());
+            }
+        }
+        Ok(buffer.finish())
+    }
+}
+
+pub async fn wait_for_memory<T>(reserving: impl Future<Output = T>) -> Result<T, ApiError> {
+    timeout(LONGEST_WAIT_FOR_MEMORY, reserving).await.map_err(|_| {
+        ApiError::Unavailable("this listener's memory for large bodies is taken (--max-buffered); try again".to_owned())
+    })
+}

@@ -1,0 +1,97 @@
+//! Every way an HTTP call can fail, and the one place that turns them into answers.
+
+use http::{
+    HeaderValue, StatusCode,
+    header::{ALLOW, RETRY_AFTER, WWW_AUTHENTICATE},
+};
+use relayer_shared::store::StoreError;
+use serde::Serialize;
+use warp::reply::Response;
+
+use super::reply;
+use crate::users::Unknown;
+
+#[derive(Debug, PartialEq)]
+pub enum ApiError {
+    Invalid(Vec<String>),
+    Unauthorized(Unknown),
+    Forbidden(String),
+    NotFound(String),
+    /// With the methods that the path has.
+    WrongMethod(String),
+    TooSlow(String),
+    BodyTooLarge(String),
+    HeadTooLarge(String),
+    Internal(String),
+    Unavailable(String),
+}
+
+#[derive(Serialize)]
+pub struct ErrorBody {
+    ok: bool,
+    errors: Vec<String>,
+}
+
+impl ApiError {
+    pub fn invalid(fault: impl Into<String>) -> Self {
+        Self::Invalid(vec![fault.into()])
+    }
+
+    fn status(&self) -> StatusCode {
+        match self {
+            Self::Invalid(_) => StatusCode::BAD_REQUEST,
+            Self::Unauthorized(_) => StatusCode::UNAUTHORIZED,
+            Self::Forbidden(_) => StatusCode::FORBIDDEN,
+            Self::NotFound(_) => StatusCode::NOT_FOUND,
+            Self::WrongMethod(_) => StatusCode::METHOD_NOT_ALLOWED,
+            Self::TooSlow(_) => StatusCode::REQUEST_TIMEOUT,
+            Self::BodyTooLarge(_) => StatusCode::PAYLOAD_TOO_LARGE,
+            Self::HeadTooLarge(_) => StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE,
+            Self::Internal(_) => StatusCode::INTERNAL_SERVER_ERROR,
+            Self::Unavailable(_) => StatusCode::SERVICE_UNAVAILABLE,
+        }
+    }
+
+    pub fn body(self) -> ErrorBody {
+        let errors = match self {
+            Self::Invalid(faults) => faults,
+            Self::Unauthorized(unknown) => vec![unknown.to_string()],
+            Self::WrongMethod(allowed) => vec![format!("this path takes only {allowed}")],
+            Self::Forbidden(cause)
+            | Self::NotFound(cause)
+            | Self::TooSlow(cause)
+            | Self::BodyTooLarge(cause)
+            | Self::HeadTooLarge(cause)
+            | Self::Internal(cause)
+            | Self::Unavailable(cause) => vec![cause],
+        };
+        ErrorBody { ok: false, errors }
+    }
+
+    pub fn into_response(self) -> Response {
+        let header = match &self {
+            Self::Unauthorized(_) => Some((WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"))),
+            Self::WrongMethod(allowed) => allowed.parse().ok().map(|allowed| (ALLOW, allowed)),
+            Self::Unavailable(_) => Some((RETRY_AFTER, HeaderValue::from_static("1"))),
+            _ => None,
+        };
+        let status = self.status();
+        let mut response = reply::json(&self.body());
+        *response.status_mut() = status;
+        response.headers_mut().extend(header);
+        response
+    }
+}
+
+impl From<StoreError> for ApiError {
+    fn from(error: StoreError) -> Self {
+        match error {
+            // The cause is in the log, and is no business of a caller.
+            StoreError::Away(_) | StoreError::Unfit(_) => {
+                Self::Unavailable("Redis is unavailable; try again".to_owned())
+            }
+            StoreError::Full(_) => Self::Unavailable(error.to_string()),
+            StoreError::Corrupt(_) => Self::Internal(error.to_string()),
+        }
+    }
+}

@@ -1,0 +1,92 @@
+//! The HTTP API.
+
+mod body;
+mod call;
+mod error;
+mod forwarded;
+mod policy_headers;
+mod query;
+mod reply;
+mod routes;
+mod same_site;
+
+use std::{pin::pin, sync::Arc};
+
+use futures_util::{StreamExt, TryStreamExt};
+use hyper::{body::Incoming, server::conn::http1, service::Service};
+use hyper_util::{
+    rt::{TokioIo, TokioTimer},
+    service::TowerToHyperService,
+};
+use relayer_shared::view;
+use tokio::io::AsyncWriteExt;
+use warp::{Buf, Filter};
+
+use crate::{App, socket::Socket};
+use call::Call;
+use error::ApiError;
+
+const MOST_HEADERS: usize = 256;
+/// The parser reads this many times `--max-header`, so that we can answer a request that is too large in JSON.
+const HEADER_SLACK: usize = 4;
+
+pub async fn serve(socket: Socket, app: Arc<App>) {
+    let routes = TowerToHyperService::new(warp::service(calls(app.clone()).then(routes::answer)));
+    let service = hyper::service::service_fn(move |mut request: http::Request<Incoming>| {
+        let version = request.version();
+        request.extensions_mut().insert(version);
+        routes.call(request)
+    });
+    let connection = http1::Builder::new()
+        .timer(TokioTimer::new())
+        .header_read_timeout(app.settings.header_timeout.duration())
+        .max_headers(MOST_HEADERS)
+        .max_buf_size((app.settings.max_header.0 * HEADER_SLACK).max(64 * 1024))
+        .serve_connection(TokioIo::new(socket), service)
+        .with_upgrades();
+    let mut connection = pin!(connection);
+    let stopping = app.stopping.child_token();
+    let ended = match stopping.run_until_cancelled(&mut connection).await {
+        Some(ended) => ended,
+        None => {
+            connection.as_mut().graceful_shutdown();
+            connection.await
+        }
+    };
+    if let Err(error) = ended {
+        tracing::debug!(%error, "a connection ended badly");
+    }
+}
+
+fn calls(app: Arc<App>) -> impl Filter<Extract = (Call,), Error = warp::Rejection> + Clone {
+    fn boxed(stream: impl futures_util::Stream<Item = Result<impl Buf, warp::Error>> + Send + 'static) -> body::Chunks {
+        stream.map_ok(|mut chunk| chunk.copy_to_bytes(chunk.remaining())).boxed()
+    }
+    warp::method()
+        .and(warp::path::full())
+        .and(warp::query::raw().or(warp::any().map(String::new)).unify())
+        .and(warp::ext::get::<http::Version>())
+        .and(warp::header::headers_cloned())
+        .and(warp::body::stream().map(boxed))
+        .map(move |method, path, query, version, headers, body| Call {
+            app: app.clone(),
+            method,
+            path,
+            query,
+            version,
+            headers,
+            body: std::sync::Mutex::new(Some(body)),
+        })
+}
+
+/// Answers a connection past the limit without reading from it.
+pub async fn refuse(mut socket: Socket, most: usize) {
+    let error = ApiError::Unavailable(format!("this listener has its limit of {most} connections (--max-connections)"));
+    let body = view::to_json(&error.body());
+    let head =
+        "HTTP/1.1 503 Service Unavailable\r\nretry-after: 1\r\nconnection: close\r\ncontent-type: application/json";
+    let answer = [format!("{head}\r\ncontent-length: {}\r\n\r\n", body.len()).into_bytes(), body].concat();
+    // The client may be gone, and there is nobody else to tell.
+    let _ = socket.write_all(&answer).await;
+    let _ = socket.shutdown().await;
+}

@@ -1,0 +1,69 @@
+//! Query parameters. Names are read in any case, and a blank value is absent.
+
+use std::{fmt::Display, ops::RangeInclusive, str::FromStr, time::Duration};
+
+use relayer_shared::{suggest::nearest, units::Millis};
+
+use super::ApiError;
+
+const LONGEST_WAIT: Millis = Millis::seconds(300);
+
+pub struct Query(Vec<(String, String)>);
+
+impl Query {
+    /// Passes over parameters that nobody asks for, such as a cache buster.
+    pub fn lenient(query: &str) -> Self {
+        let pairs = url::form_urlencoded::parse(query.as_bytes());
+        let pairs = pairs.map(|(name, value)| (name.trim().to_lowercase(), value.trim().to_owned()));
+        Self(pairs.filter(|(_, value)| !value.is_empty()).collect())
+    }
+
+    /// Refuses other parameters, since a mistyped filter would silently give a wrong list.
+    pub fn only(query: &str, known: &[&str]) -> Result<Self, ApiError> {
+        let query = Self::lenient(query);
+        let unknown = query.0.iter().filter(|(name, _)| !known.contains(&name.as_str()));
+        let faults: Vec<_> = unknown
+            .map(|(name, _)| match nearest(name, known.iter().copied()) {
+                Some(near) => format!("unknown parameter {name}; did you mean {near}?"),
+                None => format!("unknown parameter {name}"),
+            })
+            .collect();
+        if faults.is_empty() { Ok(query) } else { Err(ApiError::Invalid(faults)) }
+    }
+
+    pub fn text(&self, name: &str) -> Result<Option<&str>, ApiError> {
+        let mut values = self.0.iter().filter(|(given, _)| given == name).map(|(_, value)| value.as_str());
+        let first = values.next();
+        match values.find(|other| Some(*other) != first) {
+            Some(_) => Err(ApiError::invalid(format!("{name} is given twice, with different values"))),
+            None => Ok(first),
+        }
+    }
+
+    pub fn parse<T: FromStr<Err: Display>>(&self, name: &str) -> Result<Option<T>, ApiError> {
+        let parse =
+            |text: &str| text.parse().map_err(|fault| ApiError::invalid(format!("invalid {name} {text}: {fault}")));
+        self.text(name)?.map(parse).transpose()
+    }
+
+    pub fn within<T>(&self, name: &str, range: RangeInclusive<T>) -> Result<Option<T>, ApiError>
+    where
+        T: FromStr<Err: Display> + PartialOrd + Display,
+    {
+        match self.parse(name)? {
+            Some(value) if !range.contains(&value) => {
+                Err(ApiError::invalid(format!("invalid {name} {value}: must be {} to {}", range.start(), range.end())))
+            }
+            value => Ok(value),
+        }
+    }
+
+    pub fn wait(&self) -> Result<Option<Duration>, ApiError> {
+        Ok(self.within("wait", Millis(0)..=LONGEST_WAIT)?.map(Millis::duration))
+    }
+
+    /// The size of a page.
+    pub fn limit(&self) -> Result<usize, ApiError> {
+        Ok(self.within("limit", 1..=1000)?.unwrap_or(100))
+    }
+}

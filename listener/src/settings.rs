@@ -1,0 +1,53 @@
+use std::net::SocketAddr;
+
+use relayer_shared::{
+    secret::Secret,
+    settings::socket_address,
+    statuses::Statuses,
+    units::{Millis, Size},
+};
+
+#[derive(Clone, Debug, clap::Args)]
+#[group(id = "listener-settings")]
+#[command(next_help_heading = "Listener")]
+pub struct Settings {
+    /// The address to serve on. Any but a loopback address needs a user, or --allow-anonymous
+    #[arg(long, default_value = "127.0.0.1:3001", value_name = "ADDRESS", value_parser = socket_address)]
+    pub listen: SocketAddr,
+
+    /// The token of the user `admin`. It turns on shared mode. Other local users can see a flag, so prefer the variable
+    #[arg(long)]
+    pub token: Option<Secret>,
+
+    /// Serve callers with no token as the user `anonymous`, who may relay. Only for a trusted network
+    #[arg(long)]
+    pub allow_anonymous: bool,
+
+    /// The statuses that count as failures for a relay with no X-Relayer-Retry-On, such as 5xx,429
+    #[arg(long, default_value = "none", value_name = "STATUSES")]
+    pub retry_on: Statuses,
+
+    /// The largest request body. A larger one gets 413
+    #[arg(long, default_value = "10MiB", value_name = "SIZE", value_parser = Size::between(Size(0), Size::mib(256)))]
+    pub max_body: Size,
+
+    /// The most bytes in a request's path and headers. More get 431
+    #[arg(long, default_value = "32KiB", value_name = "SIZE", value_parser = Size::between(Size::kib(1), Size::mib(1)))]
+    pub max_header: Size,
+
+    /// The most waits in one X-Relayer-Retry
+    #[arg(long, default_value = "100", value_name = "COUNT")]
+    pub max_retries: usize,
+
+    /// The most open connections. One more gets 503. The open-file limit may lower it
+    #[arg(long, default_value = "16384", value_name = "COUNT", value_parser = clap::value_parser!(u32).range(1..))]
+    pub max_connections: u32,
+
+    /// How long a client may take to send its headers, and how long an idle connection stays open
+    #[arg(long, default_value = "30s", value_name = "DURATION", value_parser = Millis::at_least(Millis(50)))]
+    pub header_timeout: Millis,
+
+    /// How long a client may take to send a body, and to read an answer
+    #[arg(long, default_value = "60s", value_name = "DURATION", value_parser = Millis::at_least(Millis(50)))]
+    pub body_timeout: Millis,
+}

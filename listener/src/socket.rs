@@ -1,0 +1,104 @@
+//! A client's connection, guarded against slow readers and early resets.
+
+use std::{
+    io::{self, IoSlice},
+    pin::Pin,
+    task::{Context, Poll, ready},
+    time::Duration,
+};
+
+use tokio::{
+    io::{AsyncRead, AsyncWrite, ReadBuf},
+    net::TcpStream,
+    sync::OwnedSemaphorePermit,
+    time::{Sleep, sleep},
+};
+
+use crate::Settings;
+
+/// Closing with unread input resets the connection, and a client still sending would lose our refusal.
+const LINGER: Duration = Duration::from_secs(2);
+/// A client that has been silent this long is not in the middle of sending.
+const LINGER_SILENCE: Duration = Duration::from_millis(200);
+
+pub struct Socket {
+    stream: TcpStream,
+    write_timeout: Duration,
+    /// Runs from the first write that blocks until everything is flushed, so reading a byte now and then is no help.
+    write_deadline: Option<Pin<Box<Sleep>>>,
+    linger: Option<(tokio::time::Instant, Pin<Box<Sleep>>)>,
+    _place: OwnedSemaphorePermit,
+}
+
+impl Socket {
+    pub fn new(stream: TcpStream, place: OwnedSemaphorePermit, settings: &Settings) -> Self {
+        // It fails only on a connection that is already gone.
+        let _ = stream.set_nodelay(true);
+        Self {
+            stream,
+            write_timeout: settings.body_timeout.duration(),
+            write_deadline: None,
+            linger: None,
+            _place: place,
+        }
+    }
+
+    fn before_deadline<T>(&mut self, context: &mut Context<'_>, write: Poll<io::Result<T>>) -> Poll<io::Result<T>> {
+        if write.is_ready() {
+            return write;
+        }
+        let deadline = self.write_deadline.get_or_insert_with(|| Box::pin(sleep(self.write_timeout)));
+        deadline.as_mut().poll(context).map(|()| Err(io::ErrorKind::TimedOut.into()))
+    }
+}
+
+impl AsyncRead for Socket {
+    fn poll_read(mut self: Pin<&mut Self>, context: &mut Context<'_>, into: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_read(context, into)
+    }
+}
+
+impl AsyncWrite for Socket {
+    fn poll_write(mut self: Pin<&mut Self>, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        let write = Pin::new(&mut self.stream).poll_write(context, bytes);
+        self.before_deadline(context, write)
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        slices: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        let write = Pin::new(&mut self.stream).poll_write_vectored(context, slices);
+        self.before_deadline(context, write)
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        true
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.write_deadline = None;
+        Pin::new(&mut self.stream).poll_flush(context)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        let Self { stream, linger, .. } = &mut *self;
+        if linger.is_none() {
+            ready!(Pin::new(&mut *stream).poll_shutdown(context))?;
+        }
+        let now = tokio::time::Instant::now;
+        let (end, silence) = linger.get_or_insert_with(|| (now() + LINGER, Box::pin(sleep(LINGER_SILENCE))));
+        let mut discarded = [0; 16 * 1024];
+        loop {
+            let mut into = ReadBuf::new(&mut discarded);
+            match Pin::new(&mut *stream).poll_read(context, &mut into) {
+                Poll::Pending => return silence.as_mut().poll(context).map(Ok),
+                Poll::Ready(Ok(())) if !into.filled().is_empty() && now() < *end => {
+                    silence.as_mut().reset(now() + LINGER_SILENCE);
+                }
+                Poll::Ready(_) => return Poll::Ready(Ok(())),
+            }
+        }
+    }
+}

@@ -1,0 +1,123 @@
+//! Who a caller is, and what they may do.
+
+use std::sync::Arc;
+
+use anyhow::{bail, ensure};
+use relayer_shared::{job::Mode, secret::Secret, settings};
+use serde::Deserialize;
+use subtle::ConstantTimeEq;
+
+use crate::Settings;
+
+const ADMIN: &str = "admin";
+const ANONYMOUS: &str = "anonymous";
+
+/// One `[[users]]` table of the config file.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct UserEntry {
+    name: String,
+    token: Secret,
+    #[serde(default)]
+    admin: bool,
+    #[serde(default)]
+    relay: bool,
+}
+
+#[derive(Debug)]
+pub struct User {
+    pub name: String,
+    pub is_admin: bool,
+    may_relay: bool,
+}
+
+impl User {
+    fn admin() -> Self {
+        Self { name: ADMIN.to_owned(), is_admin: true, may_relay: true }
+    }
+
+    pub fn may_relay(&self) -> bool {
+        self.is_admin || self.may_relay
+    }
+
+    pub fn may_see(&self, owner: &str) -> bool {
+        self.is_admin || self.name == owner
+    }
+
+    /// The owner that this user's listings are narrowed to.
+    pub fn scope(&self) -> Option<&str> {
+        (!self.is_admin).then_some(&self.name)
+    }
+}
+
+pub enum Users {
+    Local(Arc<User>),
+    Shared { by_token: Vec<(Secret, Arc<User>)>, anonymous: Option<Arc<User>> },
+}
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum Unknown {
+    #[error("a token is needed: send it in X-Relayer-Token")]
+    NoToken,
+    #[error("the token is not valid")]
+    WrongToken,
+}
+
+impl Users {
+    pub fn new(settings: &Settings, entries: Vec<UserEntry>) -> anyhow::Result<Self> {
+        let mut by_token = Vec::new();
+        if let Some(token) = &settings.token {
+            add(&mut by_token, token.clone(), User::admin())?;
+        }
+        for entry in entries {
+            let name =
+                settings::name(&entry.name).map_err(|fault| anyhow::anyhow!("user {:?}: {fault}", entry.name))?;
+            ensure!(name != ANONYMOUS, "the user name {ANONYMOUS} is kept for --allow-anonymous");
+            add(&mut by_token, entry.token, User { name, is_admin: entry.admin, may_relay: entry.relay })?;
+        }
+        if settings.allow_anonymous || !by_token.is_empty() {
+            let anonymous = User { name: ANONYMOUS.to_owned(), is_admin: false, may_relay: true };
+            return Ok(Self::Shared { by_token, anonymous: settings.allow_anonymous.then(|| Arc::new(anonymous)) });
+        }
+        ensure!(
+            settings.listen.ip().to_canonical().is_loopback(),
+            "{} can be reached from other machines, and no user is configured. Set --token (or RELAYER_TOKEN), add \
+             [[users]] to the config file, or on a trusted network pass --allow-anonymous",
+            settings.listen
+        );
+        Ok(Self::Local(Arc::new(User::admin())))
+    }
+
+    pub fn mode(&self) -> Mode {
+        match self {
+            Self::Local(_) => Mode::Local,
+            Self::Shared { .. } => Mode::Shared,
+        }
+    }
+
+    pub fn identify(&self, token: Option<&[u8]>) -> Result<Arc<User>, Unknown> {
+        match (self, token) {
+            (Self::Local(admin), _) => Ok(admin.clone()),
+            (Self::Shared { anonymous, .. }, None) => anonymous.clone().ok_or(Unknown::NoToken),
+            (Self::Shared { by_token, .. }, Some(token)) => by_token
+                .iter()
+                .find(|(known, _)| known.expose().as_bytes().ct_eq(token).into())
+                .map(|(_, user)| user.clone())
+                .ok_or(Unknown::WrongToken),
+        }
+    }
+}
+
+fn add(by_token: &mut Vec<(Secret, Arc<User>)>, token: Secret, user: User) -> anyhow::Result<()> {
+    let (name, text) = (&user.name, token.expose());
+    let fits_a_header = !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_graphic() || byte == b' ');
+    ensure!(fits_a_header, "the token of user {name} must be printable ASCII, and not empty");
+    for (other_token, other) in by_token.iter() {
+        if other.name == *name {
+            bail!("there are two users named {name}");
+        }
+        ensure!(*other_token != token, "users {} and {name} have the same token", other.name);
+    }
+    by_token.push((token, Arc::new(user)));
+    Ok(())
+}
