@@ -1,0 +1,29 @@
+# What scripts/install.sh put in .tools comes first: the system lacks it, or has one that is too old.
+export PATH := $(CURDIR)/.tools/bin:$(PATH):$(HOME)/.cargo/bin:/usr/sbin
+# With the default shell, the make of macOS looks programs up in the PATH that it was started with.
+SHELL := /bin/bash
+
+.PHONY: run test lint bench
+
+# Flags for `relayer up` go in ARGS.
+run:
+	@scripts/install.sh cc cargo redis-server
+	cargo build --locked --release
+	@scripts/run.sh $(ARGS)
+
+test: lint
+	@scripts/install.sh redis-server curl
+	cargo test --locked --workspace
+
+lint:
+	@scripts/install.sh cc cargo shellcheck luacheck
+	cargo fmt --all --check
+	cargo clippy --locked --workspace --all-targets -- -D warnings
+	shellcheck scripts/*.sh .ci/run
+	scripts/lint-lua.sh
+
+# Scenarios and options go in ARGS; see ARGS=--help.
+bench:
+	@scripts/install.sh cc cargo redis-server nginx
+	cargo build --locked --release --workspace
+	@target/release/relayer-bench $(ARGS)

@@ -1,0 +1,46 @@
+//! Measures the release binaries beside their peers, on loopback and in one run. Linux only: it reads `/proc`.
+
+mod figures;
+mod load;
+mod scenarios;
+mod servers;
+mod sink;
+mod wire;
+
+use clap::{Parser, ValueEnum};
+
+#[derive(Parser)]
+struct Options {
+    /// What to measure. By default, everything
+    scenarios: Vec<Scenario>,
+    /// How often each contender runs
+    #[arg(long, default_value = "3")]
+    rounds: usize,
+    /// Requests in one round
+    #[arg(long, default_value = "200000")]
+    requests: usize,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Scenario {
+    /// The rate of 1 KiB relays, beside nginx
+    Relay,
+    /// The delay from request to target, and how late a retry is, on an idle system
+    Idle,
+    /// Memory while 10 MiB bodies arrive as fast as they can
+    Large,
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> anyhow::Result<()> {
+    let options = Options::parse();
+    println!("{}", figures::machine());
+    for scenario in if options.scenarios.is_empty() { Scenario::value_variants() } else { &options.scenarios } {
+        match scenario {
+            Scenario::Relay => scenarios::relay::run(&options).await?,
+            Scenario::Idle => scenarios::idle::run().await?,
+            Scenario::Large => scenarios::large::run().await?,
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,67 @@
+#!/bin/sh
+# Installs those of the named programs that are missing: with apt, Homebrew or conda-forge, whichever has them.
+# conda-forge packages go to .tools in the checkout. A name that starts with `?` is optional.
+set -u
+cd "$(dirname "$0")/.." || exit
+tools=$PWD/.tools
+oldest_rust=$(sed -n 's/^rust-version = "1\.\(.*\)"/\1/p' Cargo.toml)
+
+# Sets the program's package in each source. An empty one means that the source has none that will do.
+packages() {
+  apt=$1 brew=$1 conda=$1
+  case $1 in
+    cc) apt=build-essential brew='' conda='' by_hand='a C compiler (on macOS: xcode-select --install)' ;;
+    cargo) apt='' brew=rust conda=rust by_hand="Rust 1.$oldest_rust or later, from https://rustup.rs" ;;
+    redis-server) brew=redis by_hand='Redis 7.0 or later, from https://redis.io/downloads' ;;
+    luacheck) apt=lua-check conda='' by_hand='luacheck (luarocks install luacheck)' ;;
+    *) by_hand=$1 ;;
+  esac
+}
+
+has() { command -v "$1" >/dev/null 2>&1; }
+
+is_usable() {
+  case $1 in
+    cargo) has cargo && [ "$(cargo --version | cut -d. -f2)" -ge "$oldest_rust" ] ;;
+    redis-server) has redis-server && [ "$(redis-server --version | sed 's/.* v=\([0-9]*\).*/\1/')" -ge 7 ] ;;
+    *) has "$1" ;;
+  esac
+}
+
+with_apt() {
+  [ -n "$apt" ] && has apt-get || return 1
+  sudo=''
+  [ "$(id -u)" = 0 ] || sudo=sudo
+  $sudo apt-get update -qq
+  $sudo env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends "$apt" >/dev/null
+}
+
+with_brew() {
+  [ -n "$brew" ] && has brew && brew install "$brew"
+}
+
+# Each package gets an environment of its own, and only its programs that we call are linked.
+with_conda() {
+  [ -n "$conda" ] || return 1
+  for manager in micromamba mamba conda; do
+    has "$manager" || continue
+    "$manager" create -q -y -p "$tools/$conda" --override-channels -c conda-forge "$conda" >/dev/null || return 1
+    mkdir -p "$tools/bin"
+    [ "$program" != cargo ] || ln -sf "$tools/$conda/bin/"cargo* "$tools/$conda/bin/"rust* "$tools/$conda/bin/"clippy* "$tools/bin/"
+    ln -sf "$tools/$conda/bin/$program" "$tools/bin/"
+    return
+  done
+  return 1
+}
+
+for name in "$@"; do
+  program=${name#\?}
+  is_usable "$program" && continue
+  packages "$program"
+  echo "Installing $program..."
+  for source in with_apt with_brew with_conda; do
+    "$source" && hash -r && is_usable "$program" && continue 2
+  done
+  echo "Could not install $program. Please install $by_hand." >&2
+  [ "$name" != "$program" ] || exit 1
+done

@@ -1,0 +1,123 @@
+use std::{sync::Arc, time::Duration};
+
+use rustls::{ServerConfig, pki_types::PrivateKeyDer};
+use tokio_rustls::TlsAcceptor;
+
+use crate::harness::*;
+
+#[tokio::test]
+async fn end_to_end_headers_pass_and_the_rest_are_dropped() {
+    let (system, target) = (System::start().await, Target::ok().await);
+    let request = format!(
+        "PUT / HTTP/1.1\r\nHost: localhost\r\nX-Relayer-Host: {}\r\nX-Relayer-Topic: t\r\nX-Relayer-Token: secret\r\n\
+         Authorization: Bearer abc\r\nX-Tag: one\r\nX-Tag: two\r\nAccept-Encoding: gzip, br\r\nConnection: close, X-Hop\r\n\
+         X-Hop: 1\r\nKeep-Alive: timeout=5\r\nTE: trailers\r\nProxy-Authorization: Basic eA==\r\nX-Empty:\r\n\
+         Transfer-Encoding: chunked\r\n\r\n",
+        target.url
+    );
+    let answer = system.api.raw([request.as_bytes(), b"2\r\n\xff\x00\r\n3\r\n\r\n!\r\n0\r\n\r\n"].concat()).await;
+    assert_contains(&answer, "200 OK");
+
+    let got = target.first().await;
+    assert_eq!(got.body, b"\xff\x00\r\n!"[..]);
+    let mut headers: Vec<_> =
+        got.headers.iter().map(|(name, value)| format!("{name}: {}", value.to_str().unwrap())).collect();
+    headers.sort();
+    let (host, id) = (format!("host: 127.0.0.1:{}", target.port), format!("webhook-id: {}", got.id()));
+    let fixed = ["accept-encoding: identity", "accept: */*", "authorization: Bearer abc", "content-length: 5"];
+    assert_eq!(headers, [&fixed[..], &[&host, &id, "x-empty: ", "x-tag: one", "x-tag: two"]].concat());
+}
+
+#[tokio::test]
+async fn a_callers_webhook_id_stays_and_an_empty_post_has_a_length() {
+    let (system, target) = (System::start().await, Target::ok().await);
+    system.api.offer(&target.url, &[("webhook-id", "mine")], "").await.ok();
+    let got = target.first().await;
+    assert_eq!((got.id(), got.header("content-length"), got.header("accept-encoding")), ("mine", "0", ""));
+}
+
+#[tokio::test]
+async fn credentials_in_the_url_become_basic_auth() {
+    let (system, target) = (System::start().await, Target::ok().await);
+    system.api.relay(&target.url.replace("//", "//ann:p%40ss@"), &[]).await;
+    assert_eq!(target.first().await.header("authorization"), "Basic YW5uOnBAc3M=");
+}
+
+#[tokio::test]
+async fn a_body_of_the_largest_size_arrives_whole() {
+    let (system, target) = (System::start().await, Target::ok().await);
+    let body: Vec<u8> = (0..10u32 << 20).map(|index| (index % 251) as u8).collect();
+    system.api.offer(&target.url, &[], body.clone()).await.ok();
+    assert!(target.first().await.body == body);
+}
+
+#[tokio::test]
+async fn a_redirect_is_recorded_and_not_followed() {
+    let (system, elsewhere) = (System::start().await, Target::ok().await);
+    let target = Target::always(Act::Answer(302, vec![("location", elsewhere.url.clone())], "".into())).await;
+    let result = system.api.outcome_of(&target.url, &[BODY]).await;
+    assert_eq!((text(&result["statusCode"]), text(&result["headers"]["location"])), ("302", &*elsewhere.url));
+    assert_eq!(elsewhere.count(), 0);
+}
+
+#[tokio::test]
+async fn proxy_variables_are_ignored() {
+    let (redis, target, proxy) = (Redis::start(&[]).await, Target::ok().await, Target::ok().await);
+    let variables = [("HTTP_PROXY", &*proxy.url), ("http_proxy", &proxy.url), ("ALL_PROXY", &proxy.url)];
+    let _consumer = Process::with_env(CONSUMER, &["--redis-url", &redis.url], &variables);
+    let (_listener, api) = redis.listener(&[]).await;
+    api.outcome_of(&target.url, &[STATUS]).await;
+    assert_eq!((target.count(), proxy.count()), (1, 0));
+}
+
+#[tokio::test]
+async fn transport_failures_are_named() {
+    let system = System::start().await;
+    let (rude, silent) = (Target::always(Act::HangUp).await, Target::always(Act::Hold).await);
+    // A label this long is refused by the resolver itself, so no query leaves the machine.
+    let unresolvable = format!("http://{}.invalid/", "a".repeat(70));
+    let cases = [
+        (closed_url(), "30s", "ECONNREFUSED(connect)"),
+        (unresolvable, "30s", "ENOTFOUND(getaddrinfo)"),
+        (rude.url.clone(), "30s", "ECONNRESET(read)"),
+        (silent.url.clone(), "100ms", "ETIMEDOUT(request)"),
+        (rude.url.replace("http", "https"), "30s", "EPROTO(tls)"),
+    ];
+    for (url, timeout, error) in cases {
+        let id = system.api.relay(&url, &[BODY, ("x-relayer-timeout", timeout)]).await;
+        let expected = json!({"id": id, "topic": "undefined", "state": "error", "attempts": 1, "error": error});
+        assert_eq!(system.api.result(&id).await, expected);
+    }
+}
+
+#[tokio::test]
+async fn a_response_that_drips_for_ever_ends_at_the_timeout() {
+    let system = System::start().await;
+    let target = Target::always(Act::Drip("x".into(), Duration::from_millis(10))).await;
+    for persistence in [BODY, STATUS] {
+        let result = system.api.outcome_of(&target.url, &[persistence, ("x-relayer-timeout", "1s")]).await;
+        assert_eq!(result["error"], "ETIMEDOUT(read)");
+    }
+}
+
+#[tokio::test]
+async fn https_is_verified_and_a_ca_file_adds_roots() {
+    let issued = rcgen::generate_simple_self_signed(["localhost".to_owned()]).unwrap();
+    let key = PrivateKeyDer::Pkcs8(issued.signing_key.serialize_der().into());
+    let tls = ServerConfig::builder_with_provider(Arc::new(rustls::crypto::aws_lc_rs::default_provider()));
+    let tls = tls.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
+    let tls = TlsAcceptor::from(Arc::new(tls.with_single_cert(vec![issued.cert.der().clone()], key).unwrap()));
+    let target = Target::start("127.0.0.1", Some(tls), |_| Act::status(200)).await;
+    let by_name = format!("https://localhost:{}", target.port);
+
+    assert_eq!(System::start().await.api.outcome_of(&by_name, &[STATUS]).await["error"], "CERT_UNTRUSTED(tls)");
+    let roots = File::with(issued.cert.pem());
+    let trusting = System::with(&[], &["--ca-file", roots.path()]).await;
+    assert_eq!(trusting.api.outcome_of(&target.url, &[STATUS]).await["error"], "CERT_WRONG_HOST(tls)");
+    assert_eq!(trusting.api.outcome_of(&by_name, &[STATUS]).await["statusCode"], "200");
+    assert_eq!(target.count(), 1);
+
+    let empty = File::with("no certificate");
+    let refusal = Process::refusal(CONSUMER, &["--redis-url", &trusting.redis.url, "--ca-file", empty.path()]).await;
+    assert_contains(&refusal, "no PEM certificate");
+}

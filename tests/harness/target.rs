@@ -1,0 +1,204 @@
+use std::{
+    collections::HashSet,
+    convert::Infallible,
+    sync::{Arc, Mutex},
+    time::{Duration, Instant},
+};
+
+use bytes::Bytes;
+use http::{HeaderMap, Request, Response};
+use http_body_util::{BodyExt, Full, StreamBody, combinators::BoxBody};
+use hyper::{
+    body::{Frame, Incoming},
+    server::conn::http1,
+    service::service_fn,
+};
+use hyper_util::rt::TokioIo;
+use serde_json::Value;
+use tokio::{net::TcpListener, sync::watch, task::JoinSet, time::sleep};
+use tokio_rustls::TlsAcceptor;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::until;
+
+#[derive(Clone, Debug)]
+pub struct Received {
+    pub method: String,
+    pub uri: String,
+    pub headers: HeaderMap,
+    pub body: Bytes,
+    pub at: Instant,
+    /// How many requests with this `Webhook-Id` have come, this one included.
+    pub attempt: usize,
+}
+
+impl Received {
+    pub fn header(&self, name: &str) -> &str {
+        self.headers.get(name).map_or("", |value| value.to_str().unwrap())
+    }
+
+    pub fn id(&self) -> &str {
+        self.header("webhook-id")
+    }
+
+    pub fn json(&self) -> Value {
+        serde_json::from_slice(&self.body).unwrap()
+    }
+}
+
+/// What a target does with a request.
+#[derive(Clone)]
+pub enum Act {
+    Answer(u16, Vec<(&'static str, String)>, Bytes),
+    After(Duration, Box<Act>),
+    /// Answers 200 once the test calls `release`.
+    Hold,
+    HangUp,
+    /// A body of this chunk, again and again for ever.
+    Drip(Bytes, Duration),
+}
+
+impl Act {
+    pub fn status(status: u16) -> Self {
+        Self::Answer(status, Vec::new(), "ok".into())
+    }
+
+    pub fn body(body: impl Into<Bytes>) -> Self {
+        Self::Answer(200, Vec::new(), body.into())
+    }
+
+    pub fn ok_after(millis: u64) -> Self {
+        Self::After(Duration::from_millis(millis), Box::new(Self::status(200)))
+    }
+}
+
+struct State {
+    script: Box<dyn Fn(&Received) -> Act + Send + Sync>,
+    received: Mutex<(Vec<Received>, std::collections::HashMap<String, usize>)>,
+    released: watch::Sender<bool>,
+}
+
+/// An HTTP server that does what a script says, and remembers what it got.
+pub struct Target {
+    pub url: String,
+    pub port: u16,
+    state: Arc<State>,
+    _server: AbortOnDropHandle<()>,
+}
+
+impl Target {
+    pub async fn ok() -> Self {
+        Self::always(Act::status(200)).await
+    }
+
+    pub async fn always(act: Act) -> Self {
+        Self::scripted(move |_| act.clone()).await
+    }
+
+    pub async fn scripted(script: impl Fn(&Received) -> Act + Send + Sync + 'static) -> Self {
+        Self::start("127.0.0.1", None, script).await
+    }
+
+    pub async fn start(
+        address: &str,
+        tls: Option<TlsAcceptor>,
+        script: impl Fn(&Received) -> Act + Send + Sync + 'static,
+    ) -> Self {
+        let socket = tokio::net::TcpSocket::new_v4().unwrap();
+        socket.bind(format!("{address}:0").parse().unwrap()).unwrap();
+        let socket = socket.listen(2048).unwrap();
+        let port = socket.local_addr().unwrap().port();
+        let url = format!("{}://{address}:{port}", if tls.is_some() { "https" } else { "http" });
+        let state = Arc::new(State {
+            script: Box::new(script),
+            received: Mutex::default(),
+            released: watch::Sender::new(false),
+        });
+        Self {
+            url,
+            port,
+            state: state.clone(),
+            _server: AbortOnDropHandle::new(tokio::spawn(serve(socket, tls, state))),
+        }
+    }
+
+    pub fn release(&self) {
+        self.state.released.send_replace(true);
+    }
+
+    pub fn received(&self) -> Vec<Received> {
+        self.state.received.lock().unwrap().0.clone()
+    }
+
+    pub fn count(&self) -> usize {
+        self.state.received.lock().unwrap().0.len()
+    }
+
+    pub fn ids(&self) -> HashSet<String> {
+        self.state.received.lock().unwrap().1.keys().cloned().collect()
+    }
+
+    /// Waits for at least `count` requests.
+    pub async fn gets(&self, count: usize) -> Vec<Received> {
+        until(&format!("the target has {count} requests"), async || self.count() >= count).await;
+        self.received()
+    }
+
+    pub async fn first(&self) -> Received {
+        self.gets(1).await.remove(0)
+    }
+}
+
+async fn serve(socket: TcpListener, tls: Option<TlsAcceptor>, state: Arc<State>) {
+    let mut connections = JoinSet::new();
+    while let Ok((stream, _)) = socket.accept().await {
+        let (state, tls) = (state.clone(), tls.clone());
+        stream.set_nodelay(true).unwrap();
+        connections.spawn(async move {
+            let (server, service) = (http1::Builder::new(), service_fn(|request| answer(request, state.clone())));
+            match tls {
+                None => server.serve_connection(TokioIo::new(stream), service).await.ok(),
+                Some(tls) => server.serve_connection(TokioIo::new(tls.accept(stream).await.ok()?), service).await.ok(),
+            }
+        });
+    }
+}
+
+async fn answer(request: Request<Incoming>, state: Arc<State>) -> anyhow::Result<Response<BoxBody<Bytes, Infallible>>> {
+    let (head, body) = request.into_parts();
+    let body = body.collect().await?.to_bytes();
+    let (method, uri) = (head.method.to_string(), head.uri.to_string());
+    let mut received = Received { method, uri, headers: head.headers, body, at: Instant::now(), attempt: 0 };
+    {
+        let (all, attempts) = &mut *state.received.lock().unwrap();
+        received.attempt = *attempts.entry(received.id().to_owned()).and_modify(|count| *count += 1).or_insert(1);
+        all.push(received.clone());
+    }
+    let mut act = (state.script)(&received);
+    loop {
+        act = match act {
+            Act::Answer(status, headers, body) => {
+                let response = headers
+                    .into_iter()
+                    .fold(Response::builder(), |response, (name, value)| response.header(name, value));
+                return Ok(response.status(status).body(Full::new(body).boxed())?);
+            }
+            Act::After(delay, then) => {
+                sleep(delay).await;
+                *then
+            }
+            Act::Hold => {
+                state.released.subscribe().wait_for(|released| *released).await?;
+                Act::status(200)
+            }
+            Act::HangUp => anyhow::bail!("hanging up"),
+            Act::Drip(chunk, pause) => {
+                let chunks = futures_util::stream::unfold(chunk, move |chunk| async move {
+                    sleep(pause).await;
+                    Some((Ok(Frame::data(chunk.clone())), chunk))
+                });
+                return Ok(Response::new(StreamBody::new(chunks).boxed()));
+            }
+        }
+    }
+}

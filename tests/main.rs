@@ -1,0 +1,19 @@
+//! Black-box tests: the real binaries, a Redis of their own and sockets on loopback.
+#![allow(clippy::unwrap_used)]
+
+mod harness;
+
+mod accepting;
+mod callbacks;
+mod crashes;
+mod dead_letters;
+mod delivery;
+mod echo;
+mod fairness;
+mod limits;
+mod results;
+mod retries;
+mod security;
+mod settings;
+mod store_faults;
+mod up;

@@ -1,0 +1,130 @@
+use redis::{Client, InfoDict};
+use rustix::process::{Pid, kill_process};
+use tempfile::TempDir;
+
+use crate::harness::*;
+
+struct Up {
+    process: Process,
+    api: Api,
+    data: TempDir,
+}
+
+impl Up {
+    async fn start(flags: &[&str]) -> Self {
+        // A space, as in many a home folder.
+        let (data, address) =
+            (TempDir::with_prefix_in("relayer data", "/tmp").unwrap(), format!("127.0.0.1:{}", free_port()));
+        let own = ["up", "--data-dir", data.path().to_str().unwrap(), "--listen", &address];
+        let process = Process::spawn(RELAYER, &[&own[..], flags].concat());
+        process.prints("relayer-consumer").await;
+        Self { process, api: Api::at(&address), data }
+    }
+
+    fn printed(&self, part: &str) -> String {
+        self.process.output().lines().find(|line| line.contains(part)).unwrap().trim().to_owned()
+    }
+
+    fn redis(&self) -> Client {
+        Client::open(format!("redis+unix://{}/redis/socket", self.data.path().display())).unwrap()
+    }
+
+    /// Whether the private Redis or its watcher still runs: both hold the lock on its log.
+    fn has_child(&self) -> bool {
+        std::fs::File::open(self.data.path().join("redis/log")).unwrap().try_lock().is_err()
+    }
+}
+
+async fn shell(line: &str) -> Value {
+    let mut shell = Process::spawn("sh", &["-c", &format!("{line} --silent --noproxy '*'")]);
+    assert!(shell.exit().await.success());
+    serde_json::from_str(&shell.output()).unwrap()
+}
+
+#[tokio::test]
+async fn the_printed_commands_work_as_they_stand() {
+    let up = Up::start(&["--lease", "9s", "--max-body", "1MiB"]).await;
+    let accepted = shell(&up.printed("X-Relayer-Host")).await;
+    let result = shell(&up.printed("/response/").replace("<id>", text(&accepted["id"]))).await;
+    assert_eq!(result["statusCode"], "200");
+
+    let command = up.printed("relayer-consumer");
+    assert!(command.ends_with("--lease 9s"), "{command}");
+    let consumer = Process::spawn("sh", &["-c", &format!("exec {command}")]);
+    consumer.prints("consuming").await;
+    assert!(!consumer.output().contains("unavailable"));
+}
+
+#[tokio::test]
+async fn the_private_redis_is_durable_and_off_the_network() {
+    let up = Up::start(&[]).await;
+    let expected = [
+        ("appendonly", "yes"),
+        ("appendfsync", "always"),
+        ("maxmemory-policy", "noeviction"),
+        ("maxmemory", "1073741824"),
+        ("port", "0"),
+    ];
+    for (name, value) in expected {
+        assert_eq!(
+            redis::cmd("CONFIG").arg("GET").arg(name).query::<Vec<String>>(&mut up.redis()).unwrap(),
+            [name, value]
+        );
+    }
+}
+
+#[tokio::test]
+async fn after_kill_9_it_leaves_no_orphan_and_restarts_with_its_jobs() {
+    let (mut up, target) = (Up::start(&["--lease", "1s"]).await, Target::always(Act::Hold).await);
+    let id = up.api.relay(&target.url, &[STATUS]).await;
+    target.first().await;
+    up.process.restart();
+    up.process.prints("Relayer is up").await;
+    target.release();
+    assert_eq!(Api::at(&up.api.address).result(&id).await["state"], "completed");
+
+    assert!(up.has_child());
+    up.process.kill();
+    until("the private Redis is gone", async || !up.has_child()).await;
+}
+
+#[tokio::test]
+async fn it_restarts_a_redis_that_dies_and_stops_it_last() {
+    let (mut up, target) = (Up::start(&[]).await, Target::ok().await);
+    let before = up.api.outcome_of(&target.url, &[STATUS]).await;
+    let pid = redis::cmd("INFO").query::<InfoDict>(&mut up.redis()).unwrap().get("process_id").unwrap();
+    kill_process(Pid::from_raw(pid).unwrap(), Signal::KILL).unwrap();
+
+    up.process.prints("starting it again").await;
+    assert_eq!(up.api.result_with(text(&before["id"]), "state", "completed").await, before);
+    up.api.outcome_of(&target.url, &[STATUS]).await;
+    up.process.terminate().await;
+    assert!(up.redis().get_connection().is_err());
+    until("the watcher is gone", async || !up.has_child()).await;
+}
+
+#[tokio::test]
+async fn a_data_folder_in_use_is_refused() {
+    let up = Up::start(&[]).await;
+    let refusal =
+        Process::refusal(RELAYER, &["up", "--data-dir", up.data.path().to_str().unwrap(), "--listen", "0"]).await;
+    assert_contains(&refusal, "is in use by another `relayer up`");
+    up.api.get("/readyz").await.ok();
+}
+
+#[tokio::test]
+async fn with_a_redis_url_it_starts_no_redis_and_prints_no_password() {
+    let (redis, target) = (Redis::start(&["--requirepass", "hunter2"]).await, Target::ok().await);
+    let up = Up::start(&["--redis-url", &redis.url.replace("//", "//:hunter2@")]).await;
+    assert_eq!(up.api.outcome_of(&target.url, &[STATUS]).await["state"], "completed");
+    assert!(!up.data.path().join("redis").exists() && !up.process.output().contains("hunter2"));
+}
+
+#[tokio::test]
+async fn a_missing_redis_server_says_what_to_install() {
+    let data = TempDir::new().unwrap();
+    let flags = ["up", "--listen", "0", "--data-dir", data.path().to_str().unwrap()];
+    let mut up = Process::with_env(RELAYER, &flags, &[("PATH", "/nowhere")]);
+    assert!(!up.exit().await.success());
+    assert_contains(&up.output(), "apt install redis-server");
+}
