@@ -1,0 +1,43 @@
+# The quick start is in docs/running.md.
+x-relayer: &relayer
+  build: .
+  restart: unless-stopped
+  depends_on:
+    redis:
+      condition: service_healthy
+
+services:
+  redis:
+    image: redis:7.4-alpine
+    command: redis-server --appendonly yes --appendfsync always --save "" --maxmemory 1gb --maxmemory-policy noeviction
+    restart: unless-stopped
+    volumes:
+      - redis:/data
+    healthcheck:
+      test: redis-cli ping | grep -q PONG
+      interval: 2s
+      retries: 60
+
+  listener:
+    <<: *relayer
+    command: relayer-listener --listen 0.0.0.0:3001
+    environment:
+      RELAYER_REDIS_URL: redis://redis:6379
+      RELAYER_TOKEN: ${RELAYER_TOKEN:?put a token in .env, as docs/running.md shows}
+    ports:
+      - 127.0.0.1:3001:3001
+
+  consumer:
+    <<: *relayer
+    command: relayer-consumer
+    environment:
+      RELAYER_REDIS_URL: redis://redis:6379
+      RELAYER_ALLOW_TARGET: ${RELAYER_ALLOW_TARGET:-echo}
+
+  echo:
+    build: .
+    command: relayer echo --listen 0.0.0.0:8000
+    restart: unless-stopped
+
+volumes:
+  redis:
