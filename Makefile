@@ -7,23 +7,25 @@ SHELL := /bin/bash
 
 # Flags for `relayer up` go in ARGS.
 run:
-	@scripts/install.sh cc cargo redis-server
+	@scripts/install.sh cc cargo redis-server '?mongod'
 	cargo build --locked --release
 	@scripts/run.sh $(ARGS)
 
 test: lint
-	@scripts/install.sh redis-server curl
+	@scripts/install.sh redis-server mongod curl python3
 	cargo test --locked --workspace
 
 lint:
-	@scripts/install.sh cc cargo shellcheck luacheck
+	@scripts/install.sh cc cargo shellcheck luacheck ruff mypy
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	shellcheck scripts/*.sh .ci/run
 	scripts/lint-lua.sh
+	ruff check --no-cache examples
+	mypy --strict --cache-dir=/dev/null examples
 
 # Scenarios and options go in ARGS; see ARGS=--help.
 bench:
-	@scripts/install.sh cc cargo redis-server nginx
+	@scripts/install.sh cc cargo redis-server mongod nginx
 	cargo build --locked --release --workspace
 	@target/release/relayer-bench $(ARGS)

@@ -18,11 +18,19 @@ services:
       interval: 2s
       retries: 60
 
+  mongo:
+    image: mongo:8
+    command: --quiet --wiredTigerCacheSizeGB 0.5
+    restart: unless-stopped
+    volumes:
+      - mongo:/data/db
+
   listener:
     <<: *relayer
     command: relayer-listener --listen 0.0.0.0:3001
     environment:
       RELAYER_REDIS_URL: redis://redis:6379
+      RELAYER_MONGO_URL: mongodb://mongo:27017/relayer
       RELAYER_TOKEN: ${RELAYER_TOKEN:?put a token in .env, as docs/running.md shows}
     ports:
       - 127.0.0.1:3001:3001
@@ -32,6 +40,7 @@ services:
     command: relayer-consumer
     environment:
       RELAYER_REDIS_URL: redis://redis:6379
+      RELAYER_MONGO_URL: mongodb://mongo:27017/relayer
       RELAYER_ALLOW_TARGET: ${RELAYER_ALLOW_TARGET:-echo}
 
   echo:
@@ -40,4 +49,5 @@ services:
     restart: unless-stopped
 
 volumes:
+  mongo:
   redis:

@@ -1,5 +1,6 @@
 //! What Relayer's three binaries have in common: settings, logs, signals and exit codes.
 
+mod client;
 mod commands;
 mod config;
 mod logs;
@@ -10,7 +11,7 @@ mod terminal;
 use std::process::ExitCode;
 
 use clap::{Args, Parser, Subcommand};
-use commands::{consumer::Consumer, echo::Echo, listener::Listener, up::Up};
+use commands::{consumer::Consumer, echo::Echo, handlers::Handlers, history::History, listener::Listener, up::Up};
 use config::Tables;
 
 #[global_allocator]
@@ -26,16 +27,20 @@ struct Relayer {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Run a listener and a consumer in one process, with a private Redis unless --redis-url is set
+    /// Run a listener and a consumer in one process, with a private Redis and MongoDB unless their URLs are set
     Up(Box<Up>),
     /// Run a target that prints the requests it gets
     ///
     /// A request can override the flags in its query: ?status=503, ?fail=2 or ?delay=1s.
     Echo(Echo),
+    /// Show what happened to one job, or the latest events of all
+    History(History),
+    /// List the event handlers and their backlogs, or retire one
+    Handlers(Handlers),
 }
 
 /// The settings of any process that keeps running.
-#[derive(Args)]
+#[derive(Clone, Args)]
 #[command(next_help_heading = "Process")]
 struct Process {
     /// How logs are written to standard error
@@ -55,6 +60,8 @@ pub fn run_relayer() -> ExitCode {
     run(|relayer: Relayer, tables| match relayer.command {
         Command::Up(up) => up.process.block_on(up.run(tables)),
         Command::Echo(echo) => echo.process.block_on(echo.run()),
+        Command::History(history) => once(history.run()),
+        Command::Handlers(handlers) => once(handlers.run()),
     })
 }
 
@@ -63,7 +70,7 @@ pub fn run_listener() -> ExitCode {
 }
 
 pub fn run_consumer() -> ExitCode {
-    run(|consumer: Consumer, _| consumer.process.block_on(consumer.run()))
+    run(|consumer: Consumer, tables| consumer.process.block_on(consumer.run(tables)))
 }
 
 fn run<P: Parser>(command: impl FnOnce(P, Tables) -> anyhow::Result<()>) -> ExitCode {
@@ -76,6 +83,11 @@ fn run<P: Parser>(command: impl FnOnce(P, Tables) -> anyhow::Result<()>) -> Exit
             ExitCode::FAILURE
         }
     }
+}
+
+/// Runs a command that asks, prints and ends.
+fn once(work: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(work)
 }
 
 impl Process {

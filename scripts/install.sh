@@ -13,6 +13,8 @@ packages() {
     cc) apt=build-essential brew='' conda='' by_hand='a C compiler (on macOS: xcode-select --install)' ;;
     cargo) apt='' brew=rust conda=rust by_hand="Rust 1.$oldest_rust or later, from https://rustup.rs" ;;
     redis-server) brew=redis by_hand='Redis 7.0 or later, from https://redis.io/downloads' ;;
+    mongod) apt='' brew=mongodb/brew/mongodb-community conda=mongodb by_hand='MongoDB 5.0 or later, from https://www.mongodb.com/try/download/community' ;;
+    ruff) apt='' by_hand='ruff (pip install ruff)' ;;
     luacheck) apt=lua-check conda='' by_hand='luacheck (luarocks install luacheck)' ;;
     *) by_hand=$1 ;;
   esac

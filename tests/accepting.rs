@@ -90,9 +90,10 @@ async fn other_errors_have_the_same_shape() {
     let system = System::start().await;
     assert_contains(&system.api.get("/nothing").await.errors(404), "X-Relayer-Host");
     assert_eq!(system.api.send("POST", "/orders", &[BODY], "").await.errors(400), "x-relayer-host is missing");
+    assert!(system.api.send("POST", "/orders", &[], "").await.errors(400).starts_with("x-relayer-host is missing\n"));
     let wrong_method = system.api.send("PUT", "/healthz", &[], "").await;
     assert_contains(&wrong_method.errors(405), "GET");
-    assert_eq!(wrong_method.headers["allow"], "GET, HEAD");
+    assert_eq!(wrong_method.headers["allow"], "GET");
     assert_contains(&system.api.get("/response/x?wait=10").await.errors(400), "unit");
     assert_contains(&system.api.get("/response/x?wait=1h").await.errors(400), "5m");
 }

@@ -63,20 +63,34 @@ async fn a_consumer_frozen_past_its_lease_leaves_one_result_and_one_callback() {
 async fn a_job_that_kills_consumers_ends_as_a_dead_letter_and_its_neighbours_do_not() {
     let mut system = System::with(&[], &["--lease", "500ms"]).await;
     let poison = Target::always(Act::Hold).await;
-    let innocent = Target::scripted(|request| if request.attempt <= 2 { Act::Hold } else { Act::status(200) }).await;
+    let innocent = Target::scripted(|request| if request.attempt <= 3 { Act::Hold } else { Act::status(200) }).await;
     let poisoned = system.api.relay(&poison.url, &[STATUS]).await;
     let neighbours = system.api.relay_many(5, &innocent.url, &[STATUS]).await;
-    for crash in 1..=5 {
+    for crash in 1..=7 {
         poison.gets(crash).await;
-        innocent.gets(5 * crash.min(2)).await;
+        innocent.gets(5 * crash.min(3)).await;
         system.consumer.restart();
     }
-    assert_contains(text(&system.api.result(&poisoned).await["error"]), "5 consumers in a row crashed");
+    assert_contains(text(&system.api.result(&poisoned).await["error"]), "7 consumers in a row crashed");
     for id in neighbours {
         let result = system.api.result(&id).await;
         assert_eq!((text(&result["state"]), &result["attempts"]), ("completed", &json!(1)));
     }
-    assert_eq!((poison.count(), system.api.dead_letters(1).await[0]["id"].as_str()), (5, Some(&*poisoned)));
+    assert_eq!((poison.count(), system.api.dead_letters(1).await[0]["id"].as_str()), (7, Some(&*poisoned)));
+}
+
+#[tokio::test]
+async fn crashes_do_not_put_healthy_jobs_in_line_behind_hung_ones() {
+    let mut system = System::with(&[], &["--lease", "500ms"]).await;
+    let hung = Target::always(Act::Hold).await;
+    let healthy = Target::scripted(|request| if request.attempt <= 3 { Act::Hold } else { Act::status(200) }).await;
+    system.api.relay_many(10, &hung.url, &[("x-relayer-timeout", "1h")]).await;
+    let id = system.api.relay(&healthy.url, &[STATUS]).await;
+    for crash in 1..=3 {
+        tokio::join!(hung.gets(10 * crash), healthy.gets(crash));
+        system.consumer.restart();
+    }
+    assert_eq!(system.api.result(&id).await["state"], "completed");
 }
 
 #[tokio::test]

@@ -35,6 +35,27 @@ async fn large_jobs_for_a_hung_target_leave_memory_for_others() {
 }
 
 #[tokio::test]
+async fn a_job_larger_than_the_budget_leaves_room_for_others() {
+    let (system, hung, healthy) =
+        (System::with(&[], &["--max-buffered", "4MiB"]).await, Target::always(Act::Hold).await, Target::ok().await);
+    system.api.offer(&hung.url, &[("x-relayer-timeout", "1h")], vec![0; 5 << 20]).await.ok();
+    hung.first().await;
+    assert_eq!(system.api.outcome_of(&healthy.url, &[STATUS]).await["state"], "completed");
+}
+
+#[tokio::test]
+async fn responses_that_stall_leave_memory_for_other_lanes() {
+    let system = System::with(&[], &["--max-buffered", "16MiB", "--max-response", "2MiB"]).await;
+    let stalling = Target::always(Act::Stall(vec![b'x'; 1 << 20].into())).await;
+    system.api.relay_many(40, &stalling.url, &[BODY, ("x-relayer-timeout", "1h")]).await;
+    stalling.gets(40).await;
+    let healthy = Target::always(Act::body(vec![b'x'; 1 << 20])).await;
+    for _ in 0..3 {
+        assert_eq!(system.api.outcome_of(&healthy.url, &[BODY]).await["state"], "completed");
+    }
+}
+
+#[tokio::test]
 async fn lanes_take_turns_and_each_keeps_its_order() {
     let redis = Redis::start(&[]).await;
     let (_listener, api) = redis.listener(&[]).await;

@@ -44,6 +44,11 @@ async fn slow_and_broken_senders_are_cut_off_and_nothing_is_queued() {
     assert_contains(&system.api.raw(&half).await, "--body-timeout");
     assert_contains(&system.api.raw(format!("{HEAD}Transfer-Encoding: chunked\r\n\r\nzz\r\n")).await, "HTTP/1.1 400");
 
+    assert_contains(
+        &system.api.raw(format!("{HEAD}Transfer-Encoding: gzip, chunked\r\n\r\n")).await,
+        "Content-Encoding",
+    );
+
     let mut quitter = system.api.connect().await;
     quitter.write_all(half.as_bytes()).await.unwrap();
     quitter.shutdown().await.unwrap();
@@ -64,6 +69,22 @@ async fn a_client_that_does_not_read_gives_its_memory_back() {
     system.api.offer(&closed_url(), &[], vec![0; 1 << 20]).await.ok();
     let mut rest = Vec::new();
     assert!(stalled.read_to_end(&mut rest).await.is_err() || rest.len() < 10 << 20);
+}
+
+#[tokio::test]
+async fn uploads_that_stall_hold_only_what_they_sent() {
+    let system = System::with(&["--body-timeout", "1h"], &[]).await;
+    let mut stalled = Vec::new();
+    for _ in 0..40 {
+        let mut stream = system.api.connect().await;
+        stream
+            .write_all(format!("{HEAD}Content-Length: 10000000\r\n\r\n{}", "x".repeat(70_000)).as_bytes())
+            .await
+            .unwrap();
+        stalled.push(stream);
+    }
+    system.api.offer(&closed_url(), &[], vec![0; 5 << 20]).await.ok();
+    system.api.dead_letters(1).await;
 }
 
 #[tokio::test]

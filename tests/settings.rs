@@ -45,6 +45,10 @@ async fn a_bad_variable_is_named() {
     let mut consumer = Process::with_env(CONSUMER, &[], &[("RELAYER_LEASE", "1ms")]);
     assert!(!consumer.exit().await.success());
     assert_contains(&consumer.output(), "invalid RELAYER_LEASE: must be at least 100ms");
+
+    let mut listener = Process::with_env(LISTENER, &[], &[("RELAYER_PORT", "tcp://x"), ("RELAYER_TOKN", "hunter2")]);
+    assert!(!listener.exit().await.success());
+    assert_contains(&listener.output(), "unknown variable RELAYER_TOKN; did you mean RELAYER_TOKEN?");
 }
 
 #[tokio::test]

@@ -1,3 +1,4 @@
+use mongodb::bson::{Document, doc};
 use redis::{Client, InfoDict};
 use rustix::process::{Pid, kill_process};
 use tempfile::TempDir;
@@ -12,11 +13,15 @@ struct Up {
 
 impl Up {
     async fn start(flags: &[&str]) -> Self {
+        Self::with_env(&[&["--no-history"], flags].concat(), &[]).await
+    }
+
+    async fn with_env(flags: &[&str], variables: &[(&str, &str)]) -> Self {
         // A space, as in many a home folder.
         let (data, address) =
             (TempDir::with_prefix_in("relayer data", "/tmp").unwrap(), format!("127.0.0.1:{}", free_port()));
         let own = ["up", "--data-dir", data.path().to_str().unwrap(), "--listen", &address];
-        let process = Process::spawn(RELAYER, &[&own[..], flags].concat());
+        let process = Process::with_env(RELAYER, &[&own[..], flags].concat(), variables);
         process.prints("relayer-consumer").await;
         Self { process, api: Api::at(&address), data }
     }
@@ -26,12 +31,12 @@ impl Up {
     }
 
     fn redis(&self) -> Client {
-        Client::open(format!("redis+unix://{}/redis/socket", self.data.path().display())).unwrap()
+        Client::open(format!("redis+unix://{}/redis/db.sock", self.data.path().display())).unwrap()
     }
 
-    /// Whether the private Redis or its watcher still runs: both hold the lock on its log.
-    fn has_child(&self) -> bool {
-        std::fs::File::open(self.data.path().join("redis/log")).unwrap().try_lock().is_err()
+    /// Whether this private server or its watcher still runs: both hold the lock on its log.
+    fn runs(&self, server: &str) -> bool {
+        std::fs::File::open(self.data.path().join(server).join("log")).unwrap().try_lock().is_err()
     }
 }
 
@@ -43,13 +48,14 @@ async fn shell(line: &str) -> Value {
 
 #[tokio::test]
 async fn the_printed_commands_work_as_they_stand() {
-    let up = Up::start(&["--lease", "9s", "--max-body", "1MiB"]).await;
+    let up =
+        Up::with_env(&["--no-history", "--lease", "9s", "--max-body", "1MiB"], &[("RELAYER_NAMESPACE", "mine")]).await;
     let accepted = shell(&up.printed("X-Relayer-Host")).await;
-    let result = shell(&up.printed("/response/").replace("<id>", text(&accepted["id"]))).await;
+    let result = shell(&up.printed("/response/").replace("ID", text(&accepted["id"]))).await;
     assert_eq!(result["statusCode"], "200");
 
     let command = up.printed("relayer-consumer");
-    assert!(command.ends_with("--lease 9s"), "{command}");
+    assert!(command.ends_with("--namespace=mine --lease=9s"), "{command}");
     let consumer = Process::spawn("sh", &["-c", &format!("exec {command}")]);
     consumer.prints("consuming").await;
     assert!(!consumer.output().contains("unavailable"));
@@ -83,9 +89,9 @@ async fn after_kill_9_it_leaves_no_orphan_and_restarts_with_its_jobs() {
     target.release();
     assert_eq!(Api::at(&up.api.address).result(&id).await["state"], "completed");
 
-    assert!(up.has_child());
+    assert!(up.runs("redis"));
     up.process.kill();
-    until("the private Redis is gone", async || !up.has_child()).await;
+    until("the private Redis is gone", async || !up.runs("redis")).await;
 }
 
 #[tokio::test]
@@ -100,7 +106,7 @@ async fn it_restarts_a_redis_that_dies_and_stops_it_last() {
     up.api.outcome_of(&target.url, &[STATUS]).await;
     up.process.terminate().await;
     assert!(up.redis().get_connection().is_err());
-    until("the watcher is gone", async || !up.has_child()).await;
+    until("the watcher is gone", async || !up.runs("redis")).await;
 }
 
 #[tokio::test]
@@ -127,4 +133,48 @@ async fn a_missing_redis_server_says_what_to_install() {
     let mut up = Process::with_env(RELAYER, &flags, &[("PATH", "/nowhere")]);
     assert!(!up.exit().await.success());
     assert_contains(&up.output(), "apt install redis-server");
+}
+
+#[tokio::test]
+async fn it_keeps_history_in_a_private_mongod_that_ends_with_it() {
+    let (mut up, target) = (Up::with_env(&[], &[]).await, Target::ok().await);
+    let id = up.api.relay(&target.url, &[]).await;
+    up.api.history(&id, 3).await;
+
+    up.process.restart();
+    up.process.prints("relayer-consumer").await;
+    let printed = up.printed("History is in");
+    let states =
+        mongodb::Client::with_uri_str(printed.rsplit(' ').next().unwrap()).await.unwrap().default_database().unwrap();
+    let count = states.collection::<Document>("states").count_documents(doc! {"id": &id}).await.unwrap();
+    assert_eq!(count, 3);
+    up.process.kill();
+    until("the private MongoDB is gone", async || !up.runs("mongo")).await;
+}
+
+#[tokio::test]
+async fn without_a_working_mongod_it_says_so_and_relays() {
+    let (redis, target, programs) = (Redis::start(&[]).await, Target::ok().await, TempDir::new().unwrap());
+    let (flags, path) = (["--redis-url", &redis.url], [("PATH", programs.path().to_str().unwrap())]);
+    for reason in ["mongod is not installed", "mongod did not start"] {
+        let up = Up::with_env(&flags, &path).await;
+        assert_contains(&up.printed("no history"), reason);
+        assert_eq!(up.api.outcome_of(&target.url, &[STATUS]).await["state"], "completed");
+        assert_contains(&up.api.get("/history").await.errors(404), "--mongo-url");
+        std::fs::write(programs.path().join("mongod"), "not a program").unwrap();
+    }
+}
+
+#[tokio::test]
+async fn it_retires_a_handler_that_nothing_is_configured_with() {
+    let redis = Redis::start(&[]).await;
+    let handler = |name| File::with(format!("[[handlers]]\ntype = 'exec'\nname = '{name}'\ncommand = 'cat'"));
+    redis.consumer(&["--config", handler("gone").path()]).await.terminate().await;
+    let _other = redis.consumer(&["--config", handler("elsewhere").path()]).await;
+
+    let up = Up::start(&["--redis-url", &redis.url, "--config", handler("ours").path()]).await;
+    assert_contains(&up.process.output(), "retired handler gone, which is no longer configured");
+    let handlers = up.api.get("/handlers").await.ok();
+    let names: Vec<_> = handlers["handlers"].as_array().unwrap().iter().map(|handler| text(&handler["name"])).collect();
+    assert_eq!(names, ["elsewhere", "ours"]);
 }

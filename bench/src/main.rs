@@ -29,6 +29,8 @@ enum Scenario {
     Idle,
     /// Memory while 10 MiB bodies arrive as fast as they can
     Large,
+    /// The rate with history in MongoDB beside that without, and queries of a million documents
+    History,
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -40,6 +42,7 @@ async fn main() -> anyhow::Result<()> {
             Scenario::Relay => scenarios::relay::run(&options).await?,
             Scenario::Idle => scenarios::idle::run().await?,
             Scenario::Large => scenarios::large::run().await?,
+            Scenario::History => scenarios::history::run(&options).await?,
         }
     }
     Ok(())

@@ -1,4 +1,6 @@
-use crate::{Process, signals};
+use relayer_handlers::Handlers;
+
+use crate::{Process, config::Tables, signals};
 
 /// Delivers the jobs that are queued in Redis. Run as many as you like
 #[derive(clap::Parser)]
@@ -9,12 +11,16 @@ pub struct Consumer {
     #[command(flatten)]
     settings: relayer_consumer::Settings,
     #[command(flatten)]
+    history: relayer_handlers::Settings,
+    #[command(flatten)]
     pub process: Process,
 }
 
 impl Consumer {
-    pub async fn run(&self) -> anyhow::Result<()> {
-        let consuming = relayer_consumer::start(self.settings.clone(), &self.shared, signals::stopping()?).await?;
+    pub async fn run(&self, tables: Tables) -> anyhow::Result<()> {
+        let handlers = Handlers::new(self.history.clone(), tables.handlers)?;
+        let consuming =
+            relayer_consumer::start(self.settings.clone(), &self.shared, &handlers, signals::stopping()?).await?;
         Ok(tokio::spawn(consuming).await?)
     }
 }

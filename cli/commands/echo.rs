@@ -101,16 +101,16 @@ async fn answer(
     let hangs_up = behaviour.fail > 0 && count_attempt(&attempts, id) <= behaviour.fail;
 
     // The answer is masked like the output, because it ends up in results and history.
-    let (mask, headers, url) = (Mask::default(), head.headers.iter().collect::<Headers>(), head.uri.to_string());
-    let url = mask.url(&url);
+    let (mask, url) = (Mask::default(), head.uri.to_string());
+    let (url, headers) = (mask.url(&url), mask.headers(&head.headers.iter().collect()));
     let verdict = if hangs_up { "hanging up" } else { behaviour.status.as_str() };
-    terminal::print(&describe(&format!("{} {url} -> {verdict}", head.method), &headers, &body, &mask));
+    terminal::print(&describe(&format!("{} {url} -> {verdict}", head.method), &headers, &body));
 
     tokio::time::sleep(behaviour.delay.duration()).await;
     if hangs_up {
         bail!("told to fail");
     }
-    let headers = HeaderObject::new(&headers).masked(&mask);
+    let headers = HeaderObject::new(&headers);
     let echoed =
         view::to_json(&Echoed { method: head.method.as_str(), url: &url, headers, body: Body::new(&body, false) });
     Ok(Response::builder().status(behaviour.status).header(CONTENT_TYPE, "application/json").body(echoed.into())?)
@@ -138,11 +138,9 @@ fn count_attempt(attempts: &AttemptsById, id: &[u8]) -> u32 {
     *attempts.entry(id.to_vec()).and_modify(|count| *count += 1).or_insert(1)
 }
 
-fn describe(title: &str, headers: &Headers, body: &[u8], mask: &Mask) -> String {
+fn describe(title: &str, headers: &Headers, body: &[u8]) -> String {
     let mut lines = vec![title.to_owned()];
-    lines.extend(
-        headers.iter().map(|(name, value)| format!("  {name}: {}", mask.header(name, &String::from_utf8_lossy(value)))),
-    );
+    lines.extend(headers.iter().map(|(name, value)| format!("  {name}: {}", String::from_utf8_lossy(value))));
     let (shown, rest) = body.split_at(body.len().min(PRINTED_BODY_BYTES));
     lines.extend(String::from_utf8_lossy(shown).lines().map(|line| format!("  | {line}")));
     if !rest.is_empty() {

@@ -1,3 +1,5 @@
+use relayer_handlers::Handlers;
+
 use crate::{Process, config::Tables, signals};
 
 /// Accepts requests and queues them in Redis
@@ -9,12 +11,15 @@ pub struct Listener {
     #[command(flatten)]
     settings: relayer_listener::Settings,
     #[command(flatten)]
+    history: relayer_handlers::Settings,
+    #[command(flatten)]
     pub process: Process,
 }
 
 impl Listener {
     pub async fn run(&self, tables: Tables) -> anyhow::Result<()> {
+        let handlers = Handlers::new(self.history.clone(), tables.handlers)?;
         let listener = relayer_listener::Listener::bind(self.settings.clone(), tables.users)?;
-        Ok(tokio::spawn(listener.start(&self.shared, signals::stopping()?).await?).await?)
+        Ok(tokio::spawn(listener.start(&self.shared, &handlers, signals::stopping()?).await?).await?)
     }
 }

@@ -1,4 +1,6 @@
 pub mod consumer;
 pub mod echo;
+pub mod handlers;
+pub mod history;
 pub mod listener;
 pub mod up;

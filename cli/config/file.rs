@@ -6,18 +6,21 @@ use std::{
 };
 
 use anyhow::{Context, anyhow, bail, ensure};
+use relayer_handlers::HandlerEntry;
 use relayer_listener::UserEntry;
 use relayer_shared::suggest::nearest;
 use serde::de::DeserializeOwned;
 use toml::{Table, Value};
 
 const USERS: &str = "users";
-const TABLES: &[&str] = &[USERS];
+const HANDLERS: &str = "handlers";
+const TABLES: &[&str] = &[USERS, HANDLERS];
 
 /// What only the file can say.
 #[derive(Default)]
 pub struct Tables {
     pub users: Vec<UserEntry>,
+    pub handlers: Vec<HandlerEntry>,
 }
 
 #[derive(Default)]
@@ -43,6 +46,7 @@ impl ConfigFile {
         for (key, value) in with_plain_keys(table)? {
             match key.as_str() {
                 USERS => self.tables.users = entries(&key, value)?,
+                HANDLERS => self.tables.handlers = entries(&key, value)?,
                 key if known.contains(&key) => drop(self.settings.insert(key.to_owned(), texts(key, value)?)),
                 key => {
                     let near = nearest(key, known.iter().chain(TABLES).copied()).unwrap_or_default();

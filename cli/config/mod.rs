@@ -5,18 +5,20 @@ mod file;
 
 use std::{env, error::Error, ffi::OsString, path::PathBuf};
 
-use anyhow::{Context, anyhow};
+use anyhow::{Context, anyhow, bail};
 use clap::{Arg, ArgAction, ArgMatches, Command, CommandFactory, Parser, parser::ValueSource};
 use file::ConfigFile;
 pub use file::Tables;
-use relayer_shared::{mask::Mask, units::list_items};
+use relayer_shared::{suggest::likely_meant, units::list_items};
 
 use crate::Relayer;
 
 const CONFIG: &str = "config";
 
 pub fn load<P: Parser>() -> anyhow::Result<(P, Tables)> {
-    let root = prepared(P::command());
+    let mut root = prepared(P::command());
+    // Hands global settings down to subcommands.
+    root.build();
     let mut arguments: Vec<OsString> = env::args_os().collect();
     let typed = root.clone().get_matches_from(&arguments);
     let (command, typed) = innermost(&root, &typed);
@@ -24,6 +26,7 @@ pub fn load<P: Parser>() -> anyhow::Result<(P, Tables)> {
     let path = typed.get_one::<PathBuf>(CONFIG).cloned().or(variable(&variable_name(CONFIG))?.map(PathBuf::from));
     // One file serves every binary, and `relayer` has all their settings.
     let everything = Relayer::command();
+    refuse_mistyped_variables(&keys(&everything))?;
     let file = path.map(|path| ConfigFile::read(&path, &keys(&everything))).transpose()?.unwrap_or_default();
 
     let mut added = Vec::new();
@@ -39,43 +42,56 @@ pub fn load<P: Parser>() -> anyhow::Result<(P, Tables)> {
     Ok((P::from_arg_matches(&root.get_matches_from(arguments))?, file.tables))
 }
 
-/// The flags that this process was started with and that `P` takes too, with credentials masked.
-pub fn typed_flags<P: Parser>(except: &[&str]) -> Vec<String> {
+/// As flags, the settings that `P` takes too and that this process got from flags or variables.
+pub fn given_flags<P: Parser>(except: &[&str]) -> Vec<String> {
     let (root, other) = (prepared(Relayer::command()), prepared(P::command()));
     let typed = root.clone().get_matches();
     let (command, typed) = innermost(&root, &typed);
-    let is_passed_on = |setting: &&Arg| {
-        typed.value_source(key(setting)) == Some(ValueSource::CommandLine)
-            && !except.contains(&key(setting))
-            && settings(&other).any(|its| key(its) == key(setting))
-    };
-    let mut words = Vec::new();
-    for setting in settings(command).filter(is_passed_on) {
-        for value in typed.get_raw(key(setting)).into_iter().flatten() {
-            words.push(format!("--{}", setting.get_long().unwrap_or_default()));
-            if setting.get_action().takes_values() {
-                words.push(Mask::default().url(&value.to_string_lossy()).into_owned());
+    let is_passed_on =
+        |setting: &&Arg| !except.contains(&key(setting)) && settings(&other).any(|its| key(its) == key(setting));
+    let given = settings(command).filter(is_passed_on).flat_map(|setting| {
+        let values: Vec<String> = match typed.value_source(key(setting)) {
+            Some(ValueSource::CommandLine) => {
+                typed.get_raw(key(setting)).into_iter().flatten().map(|value| value.display().to_string()).collect()
             }
+            _ => variable(&variable_name(key(setting))).into_iter().flatten().collect(),
+        };
+        if values.is_empty() { Vec::new() } else { flags(setting, &values).unwrap_or_default() }
+    });
+    given.collect()
+}
+
+/// Others set `RELAYER_*` variables too, as Kubernetes does for a service of that name, so only near misses are refused.
+fn refuse_mistyped_variables(keys: &[&str]) -> anyhow::Result<()> {
+    for (name, _) in env::vars_os() {
+        let name = name.to_string_lossy();
+        let Some(typed) = name.strip_prefix("RELAYER_").map(str::to_lowercase) else { continue };
+        if let Some(meant) =
+            likely_meant(&typed, keys.iter().copied().chain([CONFIG])).filter(|meant| variable_name(meant) != name)
+        {
+            bail!("unknown variable {}; did you mean {}?", name.escape_debug(), variable_name(meant));
         }
     }
-    words
+    Ok(())
 }
 
 /// Adds `--config`, and names each setting's variable in the help.
 fn prepared(command: Command) -> Command {
     let config = Arg::new(CONFIG).long(CONFIG).value_name("PATH").value_parser(clap::value_parser!(PathBuf));
     let is_runnable = !command.is_subcommand_required_set();
-    let command = command.next_help_heading(None).mut_subcommands(prepared);
     if !is_runnable {
-        return command;
+        return command.mut_subcommands(prepared);
     }
-    command.arg(config.help("A TOML file of settings. A key is a flag's name, as in redis_url")).mut_args(|arg| {
-        if !is_setting(&arg) {
-            return arg;
-        }
-        let help = format!("{} [env: {}]", arg.get_help().cloned().unwrap_or_default(), variable_name(key(&arg)));
-        arg.help(help)
-    })
+    command
+        .next_help_heading(None)
+        .arg(config.global(true).help("A TOML file of settings. A key is a flag's name, as in redis_url"))
+        .mut_args(|arg| {
+            if !is_setting(&arg) {
+                return arg;
+            }
+            let help = format!("{} [env: {}]", arg.get_help().cloned().unwrap_or_default(), variable_name(key(&arg)));
+            arg.help(help)
+        })
 }
 
 fn innermost<'a>(command: &'a Command, matches: &'a ArgMatches) -> (&'a Command, &'a ArgMatches) {
@@ -87,7 +103,8 @@ fn innermost<'a>(command: &'a Command, matches: &'a ArgMatches) -> (&'a Command,
 pub const ONE_CALL: &str = "This call";
 
 fn is_setting(arg: &Arg) -> bool {
-    arg.get_long().is_some() && arg.get_help_heading() != Some(ONE_CALL)
+    let is_help = matches!(arg.get_action(), ArgAction::Help | ArgAction::Version);
+    !is_help && arg.get_long().is_some() && arg.get_help_heading() != Some(ONE_CALL)
 }
 
 fn settings(command: &Command) -> impl Iterator<Item = &Arg> {

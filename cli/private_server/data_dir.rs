@@ -46,7 +46,7 @@ impl DataDir {
     /// A server's own folder, and its socket there. Only our user may enter: jobs hold credentials.
     pub fn for_server(&self, name: &str) -> anyhow::Result<(PathBuf, PathBuf)> {
         let folder = self.path.join(name);
-        let socket = folder.join("socket");
+        let socket = folder.join("db.sock");
         ensure!(
             socket.as_os_str().len() <= LONGEST_SOCKET_PATH,
             "{} is longer than the {LONGEST_SOCKET_PATH} bytes that a Unix socket's path may have; choose a shorter --data-dir",

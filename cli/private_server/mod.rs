@@ -1,6 +1,7 @@
 //! Runs a store as a child that is restarted when it dies and never outlives us.
 
 mod data_dir;
+pub mod mongo;
 pub mod redis;
 
 use std::{

@@ -1,14 +1,19 @@
 //! One try at delivering a job.
 
-use std::time::{Duration, SystemTime};
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex, PoisonError, Weak},
+    time::{Duration, SystemTime},
+};
 
 use bytes::Bytes;
 use http::header::RETRY_AFTER;
 use relayer_shared::{
     budget::{Budget, Buffer},
-    id::JobId,
     job::Job,
+    lane::Lane,
     outcome::Response,
+    store::Ticket,
     units::Millis,
 };
 use tokio::time::{Instant, timeout_at};
@@ -16,11 +21,15 @@ use tokio::time::{Instant, timeout_at};
 use crate::{clients::Clients, failure::Failure, outgoing};
 
 pub struct Courier {
-    pub clients: Clients,
+    clients: Clients,
     /// For response bodies.
-    pub budget: Budget,
-    pub max_response: usize,
+    budget: Budget,
+    max_response: usize,
+    /// When that memory is short, a lane waits for it with one response at a time, so that it cannot crowd out others.
+    turns: Mutex<HashMap<Lane, Weak<Turn>>>,
 }
+
+type Turn = tokio::sync::Mutex<()>;
 
 /// The parts of a response that anyone will read.
 #[derive(Clone, Copy)]
@@ -36,9 +45,13 @@ pub struct Answer {
 }
 
 impl Courier {
-    pub async fn attempt(&self, id: JobId, job: &Job, wanted: Wanted) -> Result<Answer, Failure> {
+    pub fn new(clients: Clients, budget: Budget, max_response: usize) -> Self {
+        Self { clients, budget, max_response, turns: Mutex::default() }
+    }
+
+    pub async fn attempt(&self, ticket: &Ticket, job: &Job, wanted: Wanted) -> Result<Answer, Failure> {
         let deadline = Instant::now() + job.policy.timeout.duration();
-        let request = outgoing::request(id, job).map_err(|corrupt| Failure::Final(corrupt.to_string()))?;
+        let request = outgoing::request(ticket.id, job).map_err(|corrupt| Failure::Final(corrupt.to_string()))?;
         let send = async {
             let client = self.clients.for_target(job.mode, request.url()).await?;
             Ok::<_, Failure>(client.execute(request).await?)
@@ -48,7 +61,7 @@ impl Courier {
         let status = reply.status().as_u16();
         let retry_after = reply.headers().get(RETRY_AFTER).and_then(|value| retry_after(value.to_str().ok()?));
         let headers = wanted.headers.then(|| reply.headers().iter().collect());
-        let (body, truncated) = self.read_body(&mut reply, wanted.body.unwrap_or(0), deadline).await?;
+        let (body, truncated) = self.read_body(&ticket.lane, &mut reply, wanted.body.unwrap_or(0), deadline).await?;
         let response = Response { status, headers, body: wanted.body.map(|_| body), truncated };
         Ok(Answer { response, retry_after })
     }
@@ -56,20 +69,23 @@ impl Courier {
     /// Reads to the end even when little is kept, so that the outcome does not depend on what is kept.
     async fn read_body(
         &self,
+        lane: &Lane,
         reply: &mut reqwest::Response,
         keep: usize,
         mut deadline: Instant,
     ) -> Result<(Bytes, bool), Failure> {
         let announced = reply.content_length().and_then(|length| length.try_into().ok()).unwrap_or(usize::MAX);
-        let mut buffer = Buffer::new(keep.min(announced).min(self.max_response));
+        let mut buffer = Buffer::new(&self.budget, keep.min(announced).min(self.max_response));
         let (mut read, mut is_whole) = (0, true);
+        let mut _turn = None;
         while read <= self.max_response
             && let Some(chunk) = timeout_at(deadline, reply.chunk()).await.map_err(|_| Failure::timeout("read"))??
         {
-            if buffer.must_reserve_for(&chunk) {
+            if !buffer.make_room(&chunk) {
                 // Our own lack of memory does not count against the target.
                 let asked = Instant::now();
-                buffer.reserve(&self.budget).await;
+                _turn = Some(self.turn_of(lane).lock_owned().await);
+                buffer.wait_for_room().await;
                 deadline += asked.elapsed();
             }
             is_whole &= buffer.push(&chunk);
@@ -77,12 +93,20 @@ impl Courier {
         }
         Ok((buffer.finish(), !is_whole))
     }
+
+    fn turn_of(&self, lane: &Lane) -> Arc<Turn> {
+        let mut turns = self.turns.lock().unwrap_or_else(PoisonError::into_inner);
+        turns.retain(|_, turn| turn.strong_count() > 0);
+        let turn = turns.get(lane).and_then(Weak::upgrade).unwrap_or_default();
+        turns.insert(lane.clone(), Arc::downgrade(&turn));
+        turn
+    }
 }
 
 /// Seconds, or an HTTP date.
 fn retry_after(text: &str) -> Option<Millis> {
     let wait = match text.trim().parse::<f64>() {
-        Ok(seconds) => Duration::try_from_secs_f64(seconds.min(1e9)).ok()?,
+        Ok(seconds) => Duration::try_from_secs_f64(seconds.clamp(-1.0, 1e9)).ok()?,
         Err(_) => httpdate::parse_http_date(text).ok()?.duration_since(SystemTime::now()).ok()?,
     };
     Some(wait.into())
@@ -98,7 +122,7 @@ mod tests {
         assert_eq!(retry_after("0.5"), Some(Millis(500)));
         let in_a_day = httpdate::fmt_http_date(SystemTime::now() + Duration::from_secs(86_400));
         assert!((Millis::hours(23)..=Millis::hours(24)).contains(&retry_after(&in_a_day).unwrap()));
-        for ignored in ["-1", "soon", "Sun, 06 Nov 1994 08:49:37 GMT"] {
+        for ignored in ["-1", "NaN", "soon", "Sun, 06 Nov 1994 08:49:37 GMT"] {
             assert_eq!(retry_after(ignored), None, "{ignored}");
         }
     }

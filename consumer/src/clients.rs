@@ -7,13 +7,9 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, ensure};
-use relayer_shared::job::Mode;
+use relayer_shared::{job::Mode, tls};
 use reqwest::Client;
-use rustls::{
-    ClientConfig, RootCertStore,
-    pki_types::{CertificateDer, pem::PemObject},
-};
+use rustls::ClientConfig;
 use url::{Host, Url};
 
 use crate::{
@@ -34,18 +30,7 @@ pub struct Clients {
 
 impl Clients {
     pub fn new(guard: Guard, ca_file: Option<&Path>) -> anyhow::Result<Self> {
-        let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-        if let Some(path) = ca_file {
-            add_roots(&mut roots, path).with_context(|| format!("cannot use --ca-file {}", path.display()))?;
-        }
-        if roots.is_empty() {
-            tracing::warn!(
-                "this system has no CA certificates, so HTTPS targets will fail; install them or set --ca-file"
-            );
-        }
-        let tls = ClientConfig::builder_with_provider(Arc::new(rustls::crypto::aws_lc_rs::default_provider()));
-        let tls = tls.with_safe_default_protocol_versions()?.with_root_certificates(roots).with_no_client_auth();
+        let tls = tls::client_config(ca_file)?;
         Ok(Self { guard: Arc::new(guard), tls, by_rules: Mutex::default() })
     }
 
@@ -84,13 +69,4 @@ impl Clients {
             .pool_idle_timeout(IDLE_TIMEOUT)
             .build()
     }
-}
-
-fn add_roots(roots: &mut RootCertStore, path: &Path) -> anyhow::Result<()> {
-    let before = roots.len();
-    for certificate in CertificateDer::pem_file_iter(path)? {
-        roots.add(certificate?)?;
-    }
-    ensure!(roots.len() > before, "it holds no PEM certificate");
-    Ok(())
 }

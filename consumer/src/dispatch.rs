@@ -4,7 +4,9 @@ use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use relayer_shared::{
     budget::SMALL_BODY,
-    store::{Capacity, Claim, Hint, Settlement, Store, StoreError, Watch},
+    mask::Mask,
+    store::{Capacity, Claim, Claimant, Hint, Settlement, Store, StoreError, Watch},
+    units::Millis,
 };
 use tokio::{
     task::{JoinError, JoinSet},
@@ -27,7 +29,9 @@ const MOST_BATCH_BYTES: usize = 1 << 20;
 
 pub struct Dispatcher {
     store: Store,
-    settings: Settings,
+    claimant: Claimant,
+    mask: Mask,
+    result_ttl: Millis,
     courier: Arc<Courier>,
     leases: Arc<Leases>,
     capacity: Capacity,
@@ -49,7 +53,8 @@ pub struct Dispatcher {
 impl Dispatcher {
     pub fn new(
         store: Store,
-        settings: Settings,
+        settings: &Settings,
+        mask: Mask,
         courier: Arc<Courier>,
         leases: Arc<Leases>,
         capacity: Capacity,
@@ -57,7 +62,9 @@ impl Dispatcher {
         Self {
             work: store.watch(Hint::Work, None),
             store,
-            settings,
+            claimant: Claimant { name: process_name().into(), lease: settings.lease },
+            result_ttl: settings.result_ttl,
+            mask,
             courier,
             leases,
             capacity,
@@ -118,9 +125,9 @@ impl Dispatcher {
         let lease = claims.then(|| self.unanswered.take().unwrap_or_else(|| self.leases.open()));
         let claim = async {
             let lease = lease?;
-            Some((self.store.claim(&lease.token, self.settings.lease, &self.capacity).await, lease))
+            Some((self.store.claim(&lease.token, &self.claimant, &self.capacity).await, lease))
         };
-        let (mut fault, claimed) = tokio::join!(biased; settle(&self.store, &self.batch, &self.settings), claim);
+        let (mut fault, claimed) = tokio::join!(biased; self.settle(), claim);
         if fault.is_ok() {
             self.batch.clear();
         }
@@ -148,12 +155,29 @@ impl Dispatcher {
         !self.batch.is_empty()
     }
 
+    async fn settle(&self) -> Result<(), StoreError> {
+        if self.batch.is_empty() {
+            return Ok(());
+        }
+        // Built only now, because a callback's JSON is a second copy of its response.
+        let settlements: Vec<Settlement> =
+            self.batch.iter().map(|finished| finished.settlement(&self.claimant, &self.mask)).collect();
+        let stale = self.store.settle(&settlements, self.result_ttl).await?;
+        if stale > 0 {
+            self.store
+                .report(format!("{stale} outcomes came after their lease had ended, and were not recorded"))
+                .await;
+        }
+        self.batch.iter().for_each(Finished::log);
+        Ok(())
+    }
+
     fn start(&mut self, claim: Claim, lease: &Arc<Lease>) {
         self.claim_at = Instant::now() + claim.ask_again_in.map_or(POLL, |wait| wait.min(POLL));
         self.left_waiting = claim.left_waiting;
         for claimed in claim.jobs {
             self.capacity.hold(&claimed.ticket);
-            self.running.spawn(verdict::work(self.courier.clone(), lease.clone(), claimed));
+            self.running.spawn(verdict::work(self.courier.clone(), lease.clone(), claimed, claim.is_recorded));
         }
     }
 
@@ -200,16 +224,6 @@ impl Dispatcher {
     }
 }
 
-async fn settle(store: &Store, batch: &[Finished], settings: &Settings) -> Result<(), StoreError> {
-    if batch.is_empty() {
-        return Ok(());
-    }
-    // Built only now, because a callback's JSON can be several times the size of its response.
-    let settlements: Vec<Settlement> = batch.iter().map(Finished::settlement).collect();
-    let stale = store.settle(&settlements, settings.result_ttl).await?;
-    if stale > 0 {
-        tracing::warn!(jobs = stale, "these outcomes came after their lease had ended, and were not recorded");
-    }
-    batch.iter().for_each(Finished::log);
-    Ok(())
+fn process_name() -> String {
+    format!("{}:{}", rustix::system::uname().nodename().to_string_lossy(), std::process::id())
 }

@@ -5,6 +5,7 @@ mod clients;
 mod dispatch;
 mod egress;
 mod failure;
+mod handling;
 mod leases;
 mod outgoing;
 mod settings;
@@ -17,28 +18,38 @@ use attempt::Courier;
 use clients::Clients;
 use dispatch::Dispatcher;
 use egress::Guard;
+use handling::Feeder;
 use leases::Leases;
+use relayer_handlers::{Handlers, mongo::Database};
 use relayer_shared::{
     budget::Budget,
     open_files,
     store::{Capacity, Hint, Holding, Store},
 };
 pub use settings::Settings;
+use tokio::task::JoinSet;
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 /// Connects to Redis. The future that it returns works until `stopping`, then drains and hands the rest back.
 pub async fn start(
     settings: Settings,
     shared: &relayer_shared::settings::Settings,
+    handlers: &Handlers,
     stopping: CancellationToken,
 ) -> anyhow::Result<impl Future<Output = ()> + use<>> {
-    let store = Store::open(shared, &[Hint::Work]).await?;
-    let guard = Guard::new(settings.allow_target.clone(), store.address().into_iter().collect());
+    let history = Database::new(&handlers.settings)?;
+    let store = Store::open(shared, &[Hint::Work, Hint::Events], handlers.registrations()).await?;
+    let configured = handlers.build()?;
+    let mut own_stores = Vec::from_iter(store.address());
+    if let Some(history) = history {
+        own_stores.extend(history.addresses().await);
+    }
+    let guard = Guard::new(settings.allow_target.clone(), own_stores);
     let clients = Clients::new(guard, settings.ca_file.as_deref())?;
 
     // Half the memory is for requests, half for responses.
     let half = shared.max_buffered.0 / 2;
-    let courier = Courier { clients, budget: Budget::new(half), max_response: settings.max_response.0 };
+    let courier = Courier::new(clients, Budget::new(half), settings.max_response.0);
     let slots = open_files::reserve(settings.concurrency as usize, "--concurrency");
     let capacity = Capacity::new(Holding { slots, bytes: half });
     let leases = Arc::new(Leases::default());
@@ -46,10 +57,15 @@ pub async fn start(
 
     let renewing = AbortOnDropHandle::new(tokio::spawn(leases.clone().keep_alive(store.clone(), settings.lease)));
     let tidying = AbortOnDropHandle::new(tokio::spawn(upkeep::run(store.clone(), settings.clone())));
-    let dispatcher = Dispatcher::new(store, settings, Arc::new(courier), leases, capacity);
+    let drained = CancellationToken::new();
+    let feeder = |handler| Feeder::new(store.clone(), handler, shared.mask(), settings.lease).run(drained.clone());
+    let feeders: JoinSet<()> = configured.into_iter().map(feeder).collect();
+    let dispatcher = Dispatcher::new(store, &settings, shared.mask(), Arc::new(courier), leases, capacity);
     let drain_timeout = shared.drain_timeout.duration();
     Ok(async move {
         dispatcher.run(stopping, drain_timeout).await;
+        drained.cancel();
+        feeders.join_all().await;
         drop((renewing, tidying));
     })
 }

@@ -1,19 +1,44 @@
 //! Chores that any consumer may do.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use relayer_shared::store::Store;
+use relayer_shared::{
+    store::{HandlerStatus, Store},
+    units::Millis,
+};
 
 use crate::Settings;
 
 const INTERVAL: Duration = Duration::from_millis(500);
+const WORRYING_LAG: Millis = Millis::seconds(5);
+const LAG_WARNING_INTERVAL: Duration = Duration::from_secs(30);
 
+/// The store logs its own outages, and the next round tries again.
 pub async fn run(store: Store, settings: Settings) {
+    let mut warned_at: Option<Instant> = None;
     loop {
-        // The store logs its own outages, and the next round tries again.
         if let Ok(dropped @ 1..) = store.trim_dead_letters(settings.dead_ttl, settings.max_dead).await {
-            tracing::warn!(dropped, "dead letters passed their byte budget (--max-dead); dropped the oldest");
+            store
+                .report(format!("dead letters passed their byte budget (--max-dead); dropped the oldest {dropped}"))
+                .await;
+        }
+        let handlers = store.tidy_handlers().await.unwrap_or_default();
+        if warned_at.is_none_or(|at| at.elapsed() >= LAG_WARNING_INTERVAL) {
+            for handler in handlers.iter().filter(|handler| handler.lag >= WORRYING_LAG) {
+                warn_of_backlog(handler);
+                warned_at = Some(Instant::now());
+            }
         }
         tokio::time::sleep(INTERVAL).await;
+    }
+}
+
+fn warn_of_backlog(HandlerStatus { name, backlog, lag, consumers, .. }: &HandlerStatus) {
+    let lag = Millis::seconds(lag.0 / 1000);
+    match consumers {
+        0 => {
+            tracing::warn!(handler = name, backlog, %lag, "no consumer runs this handler; `relayer handlers remove {name}` retires it")
+        }
+        _ => tracing::warn!(handler = name, backlog, %lag, "a handler is behind, and its events wait in Redis"),
     }
 }

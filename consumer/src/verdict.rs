@@ -4,10 +4,12 @@ use std::sync::Arc;
 
 use relayer_shared::{
     callback,
-    job::Job,
+    event::{Change, EventKind},
+    job::{Job, PREVIEW_BYTES},
+    mask::Mask,
     outcome::Outcome,
     policy::{Persistence, Policy},
-    store::{Claimed, Kind, Settlement, Ticket, Verdict},
+    store::{Claimant, Claimed, Kind, Settlement, Ticket, Verdict},
     units::Millis,
 };
 
@@ -24,24 +26,38 @@ pub struct Finished {
     job: Option<Job>,
     outcome: Outcome,
     retry_in: Option<Millis>,
+    is_recorded: bool,
 }
 
-pub async fn work(courier: Arc<Courier>, lease: Arc<Lease>, Claimed { ticket, job }: Claimed) -> Finished {
+pub async fn work(
+    courier: Arc<Courier>,
+    lease: Arc<Lease>,
+    Claimed { ticket, job }: Claimed,
+    is_recorded: bool,
+) -> Finished {
     let (outcome, retry_in) = match &job {
         Err(corrupt) => (Outcome::failure(corrupt.to_string()), None),
         Ok(_) if ticket.crashes >= Ticket::FATAL_CRASHES => {
             (Outcome::failure(format!("{} consumers in a row crashed while they held this job", ticket.crashes)), None)
         }
-        Ok(job) => decide(&job.policy, ticket.attempts + 1, courier.attempt(ticket.id, job, wanted(&job.policy)).await),
+        Ok(job) => {
+            decide(&job.policy, ticket.attempts + 1, courier.attempt(&ticket, job, wanted(job, is_recorded)).await)
+        }
     };
-    Finished { lease, ticket, job: job.ok(), outcome, retry_in }
+    // Only an error callback wanted the whole body, and there was no error.
+    let is_unread = |job: &Job| {
+        outcome.error.is_none() && job.policy.callback.is_none() && job.policy.persistence != Some(Persistence::Body)
+    };
+    let outcome = if job.as_ref().is_ok_and(is_unread) { outcome.cut(PREVIEW_BYTES) } else { outcome };
+    Finished { lease, ticket, job: job.ok(), outcome, retry_in, is_recorded }
 }
 
-fn wanted(policy: &Policy) -> Wanted {
-    let level = if policy.calls_back() { Some(Persistence::Body) } else { policy.persistence };
-    Wanted {
-        headers: level >= Some(Persistence::Header),
-        body: (level == Some(Persistence::Body)).then_some(usize::MAX),
+fn wanted(job: &Job, is_recorded: bool) -> Wanted {
+    let level = if job.policy.calls_back() { Some(Persistence::Body) } else { job.policy.persistence };
+    match level {
+        Some(Persistence::Body) => Wanted { headers: true, body: Some(usize::MAX) },
+        _ if is_recorded && job.parent().is_none() => Wanted { headers: true, body: Some(PREVIEW_BYTES) },
+        _ => Wanted { headers: level == Some(Persistence::Header), body: None },
     }
 }
 
@@ -62,7 +78,25 @@ fn decide(policy: &Policy, attempt: u32, answer: Result<Answer, Failure>) -> (Ou
 impl Finished {
     /// Roughly what settling adds to Redis.
     pub fn stored_bytes(&self) -> usize {
-        if self.retry_in.is_some() { 0 } else { self.outcome.byte_len() }
+        if self.retry_in.is_some() && !self.is_recorded { 0 } else { self.outcome.byte_len() }
+    }
+
+    fn events(&self, claimant: &Claimant, result: Option<&Outcome>) -> Vec<Change> {
+        let change =
+            |kind, outcome: &Outcome| Change { outcome: outcome.clone().cut(PREVIEW_BYTES), ..claimant.change(kind) };
+        let state = match (self.ticket.kind, self.retry_in, &self.outcome.error) {
+            (Kind::Callback, ..) => EventKind::CallbackState,
+            (_, Some(_), _) => EventKind::Retrying,
+            (_, None, Some(_)) => EventKind::Error,
+            (_, None, None) => EventKind::Completed,
+        };
+        let failed = self.outcome.error.as_ref().map(|error| change(EventKind::AttemptError, &Outcome::failure(error)));
+        // With no handler at the claim, this is only for one that has registered since.
+        let shown = if self.is_recorded { self.outcome.clone() } else { self.outcome.kept(Persistence::Status) };
+        let stored = result
+            .map(|result| if self.is_recorded { result } else { &shown })
+            .map(|result| change(EventKind::PersistenceState, result));
+        failed.into_iter().chain([Change { retry_in: self.retry_in, ..change(state, &shown) }]).chain(stored).collect()
     }
 
     pub fn log(&self) {
@@ -74,7 +108,7 @@ impl Finished {
         }
     }
 
-    pub fn settlement(&self) -> Settlement {
+    pub fn settlement(&self, claimant: &Claimant, mask: &Mask) -> Settlement {
         let Self { ticket, job, outcome, .. } = self;
         let (id, attempts) = (ticket.id, ticket.attempts + 1);
         let brief = || outcome.kept(Persistence::Status);
@@ -85,15 +119,17 @@ impl Finished {
         };
         let has_ended = self.retry_in.is_none();
         let persistence = job.as_ref().and_then(|job| job.policy.persistence).unwrap_or(Persistence::Status);
+        let result = (has_ended && ticket.kind == Kind::Kept).then(|| outcome.kept(persistence));
         Settlement {
             token: self.lease.token.clone(),
             id,
             verdict,
-            result: (has_ended && ticket.kind == Kind::Kept).then(|| outcome.kept(persistence)),
+            events: self.events(claimant, result.as_ref()),
+            result,
             callbacks: job
                 .iter()
                 .filter(|_| has_ended)
-                .flat_map(|job| callback::owed(id, job, outcome, attempts))
+                .flat_map(|job| callback::owed(id, job, outcome, attempts, mask))
                 .collect(),
             parent: job.as_ref().and_then(Job::parent).map(|parent| (parent.id, brief())),
         }

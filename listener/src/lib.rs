@@ -9,6 +9,7 @@ mod users;
 use std::{net::SocketAddr, sync::Arc};
 
 use anyhow::Context;
+use relayer_handlers::{Handlers, mongo::Database};
 use relayer_shared::{
     budget::Budget,
     job::Mode,
@@ -27,6 +28,7 @@ struct App {
     users: Users,
     store: Store,
     intake: Intake,
+    history: Option<Database>,
     budget: Budget,
     mask: Mask,
     stopping: CancellationToken,
@@ -59,15 +61,18 @@ impl Listener {
     pub async fn start(
         self,
         shared: &relayer_shared::settings::Settings,
+        handlers: &Handlers,
         stopping: CancellationToken,
     ) -> anyhow::Result<impl Future<Output = ()> + use<>> {
-        let store = Store::open(shared, &[Hint::Ended]).await?;
+        let history = Database::new(&handlers.settings)?;
+        let store = Store::open(shared, &[Hint::Ended], handlers.registrations()).await?;
         tracing::info!(address = %self.address()?, mode = ?self.mode(), "listening");
         let app = Arc::new(App {
             settings: self.settings,
             users: self.users,
             intake: Intake::start(store.clone()),
             store,
+            history,
             budget: Budget::new(shared.max_buffered.0),
             mask: shared.mask(),
             stopping,

@@ -57,7 +57,7 @@ pub enum Users {
 
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum Unknown {
-    #[error("a token is needed: send it in X-Relayer-Token")]
+    #[error("a token is needed: send it in X-Relayer-Token (a relay's Authorization goes to its target)")]
     NoToken,
     #[error("the token is not valid")]
     WrongToken,

@@ -1,4 +1,8 @@
 //! Bounds the memory that large bodies take in one process.
+//!
+//! A body reserves in steps as it grows, so a sender that stalls holds little. Steps alone could leave every body
+//! half read and none able to finish, so half of the budget is kept for bodies that find no step free: they wait
+//! their turn there for all that they may need.
 
 use std::sync::Arc;
 
@@ -10,22 +14,37 @@ pub const SMALL_BODY: usize = 64 * 1024;
 
 #[derive(Clone)]
 pub struct Budget {
-    free: Arc<Semaphore>,
-    total: usize,
+    for_steps: Arc<Semaphore>,
+    for_waiters: Arc<Semaphore>,
+    half: usize,
 }
 
 /// Part of a budget, given back when dropped.
-pub struct Reservation(OwnedSemaphorePermit);
+#[derive(Default)]
+pub struct Reservation(Vec<OwnedSemaphorePermit>);
 
 impl Budget {
     pub fn new(total: usize) -> Self {
-        Self { free: Arc::new(Semaphore::new(total)), total }
+        let half = total / 2;
+        Self { for_steps: Arc::new(Semaphore::new(half)), for_waiters: Arc::new(Semaphore::new(half)), half }
     }
 
-    /// Waits its turn. Asking for more than the total takes all of it.
+    /// Waits its turn if it must.
     pub async fn reserve(&self, bytes: usize) -> Reservation {
-        let bytes = u32::try_from(bytes.min(self.total)).unwrap_or(u32::MAX);
-        Reservation(self.free.clone().acquire_many_owned(bytes).await.expect("the semaphore is never closed"))
+        Reservation(vec![match self.step(bytes) {
+            Some(permit) => permit,
+            None => self.wait_for(bytes).await,
+        }])
+    }
+
+    fn step(&self, bytes: usize) -> Option<OwnedSemaphorePermit> {
+        self.for_steps.clone().try_acquire_many_owned(bytes.try_into().ok()?).ok()
+    }
+
+    /// Asking for more than there is takes all of it.
+    async fn wait_for(&self, bytes: usize) -> OwnedSemaphorePermit {
+        let bytes = u32::try_from(bytes.min(self.half)).unwrap_or(u32::MAX);
+        self.for_waiters.clone().acquire_many_owned(bytes).await.expect("the semaphore is never closed")
     }
 }
 
@@ -42,32 +61,49 @@ impl Reservation {
             }
         }
         data.shrink_to_fit();
-        drop(self.0.split(self.0.num_permits().saturating_sub(data.len())));
+        let mut needed = data.len();
+        for permit in &mut self.0 {
+            drop(permit.split(permit.num_permits().saturating_sub(needed)));
+            needed -= permit.num_permits();
+        }
         Bytes::from_owner(Reserved { data, _reservation: self })
     }
 }
 
-/// A body on its way in. It reserves once, for all that it may grow to, so that two bodies never each hold half
-/// of what both need; and only when it has outgrown [`SMALL_BODY`], so that an announced length alone takes nothing.
-pub struct Buffer {
+/// A body on its way in, of at most `most` bytes.
+pub struct Buffer<'a> {
+    budget: &'a Budget,
     data: Vec<u8>,
     most: usize,
-    reservation: Option<Reservation>,
+    reserved: usize,
+    reservation: Reservation,
 }
 
-impl Buffer {
-    pub fn new(most: usize) -> Self {
-        Self { data: Vec::new(), most, reservation: None }
+impl<'a> Buffer<'a> {
+    pub fn new(budget: &'a Budget, most: usize) -> Self {
+        Self { budget, data: Vec::new(), most, reserved: 0, reservation: Reservation::default() }
     }
 
-    /// Whether `chunk` can be added only after [`Self::reserve`].
-    pub fn must_reserve_for(&self, chunk: &[u8]) -> bool {
-        self.reservation.is_none() && self.most > SMALL_BODY && self.data.len() + chunk.len() > SMALL_BODY
+    /// If this fails, call [`Self::wait_for_room`] before adding `chunk`.
+    pub fn make_room(&mut self, chunk: &[u8]) -> bool {
+        let needed = (self.data.len() + chunk.len()).min(self.most);
+        if needed <= self.reserved.max(SMALL_BODY) {
+            return true;
+        }
+        let size = (2 * needed).min(self.most);
+        self.budget.step(size - self.reserved).map(|permit| self.grow(size, permit)).is_some()
     }
 
-    pub async fn reserve(&mut self, budget: &Budget) {
-        self.reservation = Some(budget.reserve(self.most).await);
-        self.data.reserve_exact(self.most - self.data.len());
+    pub async fn wait_for_room(&mut self) {
+        let permit = self.budget.wait_for(self.most).await;
+        self.reservation = Reservation::default();
+        self.grow(self.most, permit);
+    }
+
+    fn grow(&mut self, size: usize, permit: OwnedSemaphorePermit) {
+        self.reservation.0.push(permit);
+        self.data.reserve_exact(size - self.data.len());
+        self.reserved = size;
     }
 
     /// Adds what fits, and tells whether all of `chunk` did.
@@ -78,10 +114,7 @@ impl Buffer {
     }
 
     pub fn finish(self) -> Bytes {
-        match self.reservation {
-            Some(reservation) => reservation.attach(self.data),
-            None => self.data.into(),
-        }
+        if self.reserved > 0 { self.reservation.attach(self.data) } else { self.data.into() }
     }
 }
 
@@ -90,17 +123,23 @@ mod tests {
     use super::*;
 
     #[tokio::test]
-    async fn a_large_body_holds_its_own_size_until_dropped() {
-        let budget = Budget::new(1 << 20);
-        let chunk = vec![0; SMALL_BODY + 1];
-        let mut buffer = Buffer::new(1 << 19);
-        assert!(!buffer.must_reserve_for(&chunk[1..]) && buffer.must_reserve_for(&chunk));
-        buffer.reserve(&budget).await;
-        assert_eq!(budget.free.available_permits(), 1 << 19);
-        assert!(buffer.push(&chunk));
-        let body = buffer.finish();
-        assert_eq!(budget.free.available_permits(), (1 << 20) - chunk.len());
-        drop(body);
-        assert_eq!(budget.free.available_permits(), 1 << 20);
+    async fn a_body_holds_about_its_own_size_and_waits_when_no_step_is_free() {
+        const HALF: usize = 8 * SMALL_BODY;
+        let (budget, chunk) = (Budget::new(2 * HALF), vec![0; SMALL_BODY]);
+        let taken =
+            || [&budget.for_steps, &budget.for_waiters].map(|pool| (HALF - pool.available_permits()) / SMALL_BODY);
+        let mut buffers = [Buffer::new(&budget, HALF), Buffer::new(&budget, HALF), Buffer::new(&budget, HALF)];
+        for buffer in &mut buffers {
+            assert!(buffer.make_room(&chunk) && buffer.push(&chunk));
+        }
+        assert_eq!(taken(), [0, 0]);
+
+        assert_eq!(buffers.each_mut().map(|buffer| buffer.make_room(&chunk)), [true, true, false]);
+        buffers[2].wait_for_room().await;
+        assert_eq!(taken(), [8, 8]);
+        let bodies = buffers.map(Buffer::finish);
+        assert_eq!(taken(), [2, 1]);
+        drop(bodies);
+        assert_eq!(taken(), [0, 0]);
     }
 }

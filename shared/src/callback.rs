@@ -6,6 +6,7 @@ use crate::{
     id::JobId,
     job::{Job, PREVIEW_BYTES, Parent, Source, prefix},
     lane::Lane,
+    mask::Mask,
     outcome::Outcome,
     policy::Policy,
     retry::Retry,
@@ -19,14 +20,14 @@ use crate::{
 const RETRY: Retry = Retry::Doubling { first: Millis::seconds(1), cap: Millis::seconds(600), count: 56 };
 
 /// The callbacks that job `id` owes for its final `outcome`. A URL that is named twice is called once.
-pub fn owed(id: JobId, job: &Job, outcome: &Outcome, attempts: u32) -> Vec<NewJob> {
+pub fn owed(id: JobId, job: &Job, outcome: &Outcome, attempts: u32, mask: &Mask) -> Vec<NewJob> {
     let Policy { callback, error_callback, .. } = &job.policy;
     let on_error = error_callback.as_ref().filter(|_| outcome.error.is_some() && error_callback != callback);
     let urls = callback.iter().chain(on_error).filter_map(|url| url.parse().ok());
     urls.map(|url| {
         let report = view::Report::new(id, job.topic.as_deref(), outcome.final_state(), attempts).outcome(outcome);
         let body = view::to_json(&report);
-        let parent = Parent { id, job: job.clone(), body: prefix(&job.body, PREVIEW_BYTES) };
+        let parent = Parent { id, job: job.clone().masked(mask), body: prefix(&job.body, PREVIEW_BYTES) };
         let lane = Lane::for_callback(&job.owner, &url);
         let job = Job {
             owner: job.owner.clone(),

@@ -18,6 +18,21 @@ impl Headers {
         })
     }
 
+    fn pack<'a>(headers: impl Iterator<Item = (&'a str, impl AsRef<[u8]>)>) -> Self {
+        let mut packed = Vec::with_capacity(256);
+        for (name, value) in headers {
+            for part in [name.as_bytes(), b":", value.as_ref(), b"\n"] {
+                packed.extend_from_slice(part);
+            }
+        }
+        Self(packed.into())
+    }
+
+    /// `change` must add no line break.
+    pub(crate) fn map_values(&self, change: impl Fn(&str, &str) -> String) -> Self {
+        Self::pack(self.iter().map(|(name, value)| (name, change(name, &String::from_utf8_lossy(value)))))
+    }
+
     pub fn byte_len(&self) -> usize {
         self.0.len()
     }
@@ -25,14 +40,7 @@ impl Headers {
 
 impl<'a> FromIterator<(&'a HeaderName, &'a HeaderValue)> for Headers {
     fn from_iter<I: IntoIterator<Item = (&'a HeaderName, &'a HeaderValue)>>(headers: I) -> Self {
-        let mut packed = Vec::with_capacity(256);
-        for (name, value) in headers {
-            packed.extend_from_slice(name.as_ref());
-            packed.push(b':');
-            packed.extend_from_slice(value.as_bytes());
-            packed.push(b'\n');
-        }
-        Self(packed.into())
+        Self::pack(headers.into_iter().map(|(name, value)| (name.as_str(), value)))
     }
 }
 

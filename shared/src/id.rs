@@ -18,6 +18,11 @@ impl JobId {
         Self(Uuid::from_bytes(bytes))
     }
 
+    /// Random bits, for spreading or telling apart.
+    pub fn first_bits(self) -> u32 {
+        self.0.as_fields().0
+    }
+
     pub fn partition(self) -> Partition {
         Partition(self.0.as_bytes()[15])
     }

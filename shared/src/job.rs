@@ -1,7 +1,9 @@
+use std::borrow::Cow;
+
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use crate::{headers::Headers, id::JobId, policy::Policy};
+use crate::{headers::Headers, id::JobId, mask::Mask, policy::Policy};
 
 /// How much of a body is shown where jobs are listed or recorded.
 pub const PREVIEW_BYTES: usize = 64 * 1024;
@@ -41,7 +43,7 @@ pub enum Source {
     Callback(Box<Parent>),
 }
 
-/// The job that a callback reports on. The callback outlives it, and so carries its own preview.
+/// The job that a callback reports on. The callback outlives it, and so carries its own masked preview.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Parent {
     pub id: JobId,
@@ -50,6 +52,24 @@ pub struct Parent {
 }
 
 impl Job {
+    /// For showing and recording only: it can no longer be delivered.
+    pub fn masked(mut self, mask: &Mask) -> Self {
+        let path = match &mut self.source {
+            Source::Relay { path, .. } => Some(path),
+            _ => None,
+        };
+        for url in [Some(&mut self.url), path, self.policy.callback.as_mut(), self.policy.error_callback.as_mut()]
+            .into_iter()
+            .flatten()
+        {
+            if let Cow::Owned(masked) = mask.url(url) {
+                *url = masked;
+            }
+        }
+        self.headers = mask.headers(&self.headers);
+        self
+    }
+
     pub fn parent(&self) -> Option<&Parent> {
         match &self.source {
             Source::Callback(parent) => Some(parent),

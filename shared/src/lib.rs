@@ -2,11 +2,13 @@
 
 pub mod budget;
 pub mod callback;
+pub mod event;
 pub mod headers;
 pub mod id;
 pub mod job;
 pub mod lane;
 pub mod mask;
+pub mod moment;
 pub mod open_files;
 pub mod outcome;
 pub mod policy;
@@ -17,6 +19,8 @@ pub mod statuses;
 pub mod store;
 pub mod suggest;
 pub mod target;
+pub mod tls;
+pub mod topic;
 pub mod units;
 pub mod view;
 

@@ -17,7 +17,10 @@ pub enum Retry {
 impl Retry {
     /// Reads `1,2,1000` or `5s,1m`. A bare number is milliseconds.
     pub fn parse_waits(text: &str) -> Option<Vec<Millis>> {
-        let wait = |item: &str| item.parse().map(Millis).ok().or_else(|| item.parse().ok());
+        // `1s 2s` may be one wait or two.
+        let is_one =
+            |item: &str| !item.split_whitespace().skip(1).any(|word| word.starts_with(|c: char| c.is_ascii_digit()));
+        let wait = |item: &str| item.parse().map(Millis).ok().or_else(|| item.parse().ok()).filter(|_| is_one(item));
         list_items(text).map(wait).collect::<Option<Vec<_>>>().filter(|waits| !waits.is_empty())
     }
 
@@ -42,7 +45,7 @@ mod tests {
     #[test]
     fn waits_mix_bare_milliseconds_and_units() {
         assert_eq!(Retry::parse_waits("0, 5S ,1m,"), Some(vec![Millis(0), Millis(5000), Millis(60_000)]));
-        for bad in ["soon", "-1", "1;2", "1 2", ",", "1.5"] {
+        for bad in ["soon", "-1", "1;2", "1 2", "1s 2s", ",", "1.5"] {
             assert_eq!(Retry::parse_waits(bad), None, "{bad}");
         }
     }

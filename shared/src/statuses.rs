@@ -27,7 +27,7 @@ impl FromStr for Statuses {
         if lower.trim() == "none" {
             return Ok(Self::default());
         }
-        let ranges: Option<_> = list_items(&lower).map(range).collect();
+        let ranges = list_items(&lower).map(range).collect::<Option<Vec<_>>>().filter(|ranges| !ranges.is_empty());
         ranges.map(Self).ok_or_else(|| "expected statuses such as 5xx,429, or none".to_owned())
     }
 }
@@ -49,7 +49,7 @@ mod tests {
     #[test]
     fn only_real_statuses_are_read() {
         assert_eq!(" None ".parse(), Ok(Statuses::default()));
-        for bad in ["6xx", "99", "50x", "xx", "65535", "999xx", "500 502"] {
+        for bad in [",", "6xx", "99", "50x", "xx", "65535", "999xx", "500 502"] {
             assert!(bad.parse::<Statuses>().is_err(), "{bad}");
         }
     }

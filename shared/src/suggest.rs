@@ -4,3 +4,8 @@ pub fn nearest<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> Opt
     let typed: String = typed.chars().take(64).collect();
     known.into_iter().min_by_key(|name| strsim::osa_distance(&typed, &name.to_ascii_lowercase()))
 }
+
+/// The nearest name, if `typed` is no more than a slip of the finger away from it.
+pub fn likely_meant<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    nearest(typed, known).filter(|name| strsim::osa_distance(typed, name) <= 1 + name.len() / 10)
+}

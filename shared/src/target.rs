@@ -38,8 +38,10 @@ pub fn extend(mut url: Url, path: &str, query: &str) -> Result<Url, String> {
         return Ok(url);
     }
     if has_path {
-        let base = url.path();
-        url.set_path(&format!("{}{path}", base.strip_suffix('/').unwrap_or(base)));
+        // Set alone first, so that its `..` cannot climb out of the URL's own path.
+        let base = url.path().to_owned();
+        url.set_path(path);
+        url.set_path(&format!("{}{}", base.strip_suffix('/').unwrap_or(&base), url.path()));
     }
     match url.query() {
         _ if query.is_empty() => {}
@@ -85,6 +87,7 @@ mod tests {
             ("http://h/a/", "/b/", "", "http://h/a/b/"),
             ("http://h/a?x=1#part", "/b%2Fc//d", "y=2+3&x=0", "http://h/a/b%2Fc//d?x=1&y=2+3&x=0"),
             ("http://h/a", "/", "y", "http://h/a?y"),
+            ("http://h/a/b", "/../../c", "", "http://h/a/b/c"),
             ("http://h/a", "*", "", "http://h/a"),
         ] {
             assert_eq!(extend(parse(url).unwrap(), path, query).unwrap().as_str(), expected);

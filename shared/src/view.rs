@@ -6,9 +6,9 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use serde::Serialize;
 
 use crate::{
+    budget::SMALL_BODY,
     headers::Headers,
     id::JobId,
-    mask::Mask,
     outcome::{Outcome, State},
 };
 
@@ -25,12 +25,14 @@ pub fn date(unix_millis: i64) -> String {
 }
 
 /// A job's state and outcome: the body of a callback, and of `GET /response/:id`.
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 pub struct Report<'a> {
     id: String,
     topic: &'a str,
-    state: State,
-    attempts: u32,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    state: Option<State>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    attempts: Option<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
     error: Option<&'a str>,
     #[serde(rename = "statusCode", skip_serializing_if = "Option::is_none")]
@@ -54,18 +56,16 @@ enum Status {
 
 impl<'a> Report<'a> {
     pub fn new(id: JobId, topic: Option<&'a str>, state: State, attempts: u32) -> Self {
-        Self {
-            id: id.to_string(),
-            topic: topic.unwrap_or(NO_TOPIC),
-            state,
-            attempts,
-            error: None,
-            status: None,
-            headers: None,
-            body: None,
-            callback_status: None,
-            callback_err: None,
-        }
+        Self { state: Some(state), attempts: Some(attempts), ..Self::about(id, topic) }
+    }
+
+    /// The form in an event, which has the state and attempt beside it.
+    pub fn of_outcome(id: JobId, topic: Option<&'a str>, outcome: &'a Outcome) -> Self {
+        Self::about(id, topic).outcome(outcome)
+    }
+
+    fn about(id: JobId, topic: Option<&'a str>) -> Self {
+        Self { id: id.to_string(), topic: topic.unwrap_or(NO_TOPIC), ..Self::default() }
     }
 
     pub fn outcome(mut self, outcome: &'a Outcome) -> Self {
@@ -105,12 +105,18 @@ pub struct Body<'a> {
 impl<'a> Body<'a> {
     pub fn new(bytes: &'a [u8], truncated: bool) -> Self {
         match str::from_utf8(bytes) {
-            Ok(text) => Self { body: text.into(), encoding: None, truncated },
+            Ok(text) if !is_mostly_escapes(bytes) => Self { body: text.into(), encoding: None, truncated },
             // A cut through a character must not turn text into base64.
             Err(fault) if truncated && fault.error_len().is_none() => Self::new(&bytes[..fault.valid_up_to()], true),
-            Err(_) => Self { body: BASE64_STANDARD.encode(bytes).into(), encoding: Some("base64"), truncated },
+            _ => Self { body: BASE64_STANDARD.encode(bytes).into(), encoding: Some("base64"), truncated },
         }
     }
+}
+
+/// JSON takes six bytes for a control character, so a large file of zeros would outgrow every budget as text.
+fn is_mostly_escapes(bytes: &[u8]) -> bool {
+    let is_long_escape = |byte: &&u8| **byte < b' ' && !b"\t\n\r".contains(byte);
+    bytes.len() > SMALL_BODY && bytes.iter().filter(is_long_escape).count() > bytes.len() / 10
 }
 
 /// Headers by name. Repeats are joined, but for `set-cookie`, whose values hold commas of their own.
@@ -138,21 +144,6 @@ impl<'a> HeaderObject<'a> {
         }
         Self(object)
     }
-
-    pub fn masked(mut self, mask: &Mask) -> Self {
-        for (name, text) in &mut self.0 {
-            let values = match text {
-                HeaderText::Joined(value) => std::slice::from_mut(value),
-                HeaderText::List(values) => values,
-            };
-            for value in values {
-                if let Cow::Owned(masked) = mask.header(name, value) {
-                    *value = masked.into();
-                }
-            }
-        }
-        self
-    }
 }
 
 #[cfg(test)]
@@ -160,6 +151,13 @@ mod tests {
     use serde_json::{json, to_value};
 
     use super::*;
+
+    #[test]
+    fn only_a_large_body_of_control_characters_is_taken_for_binary() {
+        assert_eq!(Body::new(&[0; SMALL_BODY], false).encoding, None);
+        assert_eq!(Body::new(&[b'\n'; SMALL_BODY + 1], false).encoding, None);
+        assert_eq!(Body::new(&[0; SMALL_BODY + 1], false).encoding, Some("base64"));
+    }
 
     #[test]
     fn only_a_cut_may_end_text_inside_a_character() {

@@ -1,7 +1,4 @@
-use std::sync::Arc;
-
 use http::{HeaderMap, HeaderValue, Method};
-use rustls::{ClientConfig, RootCertStore};
 use serde_json::Value;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
@@ -9,7 +6,7 @@ use tokio::{
     time::timeout,
 };
 
-use super::{DEADLINE, eventually, text};
+use super::{DEADLINE, Process, RELAYER, eventually, text};
 
 pub type Headers<'a> = &'a [(&'a str, &'a str)];
 
@@ -50,9 +47,8 @@ impl Reply {
 
 impl Api {
     pub fn at(address: &str) -> Self {
-        let tls = ClientConfig::builder_with_provider(Arc::new(rustls::crypto::aws_lc_rs::default_provider()));
-        let tls = tls.with_safe_default_protocol_versions().unwrap().with_root_certificates(RootCertStore::empty());
-        let client = reqwest::Client::builder().tls_backend_preconfigured(tls.with_no_client_auth());
+        let client =
+            reqwest::Client::builder().tls_backend_preconfigured(relayer_shared::tls::client_config(None).unwrap());
         Self { address: address.to_owned(), token: None, client: client.no_proxy().timeout(DEADLINE).build().unwrap() }
     }
 
@@ -129,6 +125,28 @@ impl Api {
         let probe =
             async || self.get("/dead").await.ok()["jobs"].as_array().filter(|jobs| jobs.len() == count).cloned();
         eventually(&format!("there are {count} dead letters"), probe).await
+    }
+
+    /// Waits until the job's history has exactly `count` events.
+    pub async fn history(&self, id: &str, count: usize) -> Vec<Value> {
+        let path = format!("/history/{id}");
+        let probe =
+            async || self.get(&path).await.json["events"].as_array().filter(|events| events.len() == count).cloned();
+        eventually(&format!("the history has {count} events"), probe).await
+    }
+
+    /// Waits until this handler has exactly `backlog` events left to read.
+    pub async fn handler_with_backlog(&self, name: &str, backlog: usize) -> Value {
+        let is_it = |handler: &&Value| handler["name"] == name && handler["backlog"] == backlog;
+        let probe = async || self.get("/handlers").await.json["handlers"].as_array()?.iter().find(is_it).cloned();
+        eventually(&format!("{name} has a backlog of {backlog}"), probe).await
+    }
+
+    /// Runs a `relayer` command against this listener, and returns whether it succeeded and what it printed.
+    pub async fn command(&self, words: &[&str]) -> (bool, String) {
+        let variables = [("RELAYER_URL", &*self.address), ("RELAYER_TOKEN", self.token.as_deref().unwrap_or(""))];
+        let mut command = Process::with_env(RELAYER, words, &variables);
+        (command.exit().await.success(), command.output())
     }
 
     pub async fn connect(&self) -> TcpStream {

@@ -1,5 +1,6 @@
 mod api;
 mod load;
+mod mongo_server;
 mod process;
 mod redis_server;
 mod target;
@@ -12,6 +13,7 @@ use std::{
 
 pub use api::{Api, Headers};
 pub use load::Load;
+pub use mongo_server::Mongo;
 pub use process::{CONSUMER, LISTENER, Process, RELAYER};
 pub use redis_server::Redis;
 pub use rustix::process::Signal;
@@ -97,4 +99,10 @@ impl File {
     pub fn path(&self) -> &str {
         self.0.path().to_str().unwrap()
     }
+}
+
+/// This field of each item, joined by spaces.
+pub fn column(items: &[Value], field: &str) -> String {
+    let cell = |item: &Value| item[field].as_str().map_or_else(|| item[field].to_string(), str::to_owned);
+    items.iter().map(cell).collect::<Vec<_>>().join(" ")
 }

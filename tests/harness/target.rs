@@ -54,6 +54,8 @@ pub enum Act {
     /// Answers 200 once the test calls `release`.
     Hold,
     HangUp,
+    /// This much of a body, and never the rest.
+    Stall(Bytes),
     /// A body of this chunk, again and again for ever.
     Drip(Bytes, Duration),
 }
@@ -192,6 +194,11 @@ async fn answer(request: Request<Incoming>, state: Arc<State>) -> anyhow::Result
                 Act::status(200)
             }
             Act::HangUp => anyhow::bail!("hanging up"),
+            Act::Stall(start) => {
+                let chunks = futures_util::stream::iter([Ok(Frame::data(start))]);
+                let chunks = futures_util::StreamExt::chain(chunks, futures_util::stream::pending());
+                return Ok(Response::new(StreamBody::new(chunks).boxed()));
+            }
             Act::Drip(chunk, pause) => {
                 let chunks = futures_util::stream::unfold(chunk, move |chunk| async move {
                     sleep(pause).await;

@@ -1,3 +1,4 @@
+pub mod history;
 pub mod idle;
 pub mod large;
 pub mod relay;

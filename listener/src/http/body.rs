@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::{StreamExt, stream::BoxStream};
-use http::header::CONTENT_LENGTH;
+use http::header::{CONTENT_LENGTH, TRANSFER_ENCODING};
 use relayer_shared::{budget::Buffer, units::Size};
 use tokio::time::{Instant, timeout, timeout_at};
 
@@ -18,6 +18,16 @@ impl Call {
     pub async fn read_body(&self) -> Result<Bytes, ApiError> {
         let Size(limit) = self.app.settings.max_body;
         let too_large = || ApiError::BodyTooLarge(format!("the body is over {} (--max-body)", Size(limit)));
+        if self
+            .headers
+            .get_all(TRANSFER_ENCODING)
+            .iter()
+            .any(|coding| !coding.as_bytes().eq_ignore_ascii_case(b"chunked"))
+        {
+            return Err(ApiError::invalid(
+                "the only Transfer-Encoding served is chunked; name others in Content-Encoding",
+            ));
+        }
         let announced = self.headers.get(CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse().ok());
         if announced.is_some_and(|length| length > limit) {
             return Err(too_large());
@@ -27,12 +37,12 @@ impl Call {
         let allowed = self.app.settings.body_timeout;
         let too_slow = |_| ApiError::TooSlow(format!("the body did not arrive within {allowed} (--body-timeout)"));
         let mut deadline = Instant::now() + allowed.duration();
-        let mut buffer = Buffer::new(announced.unwrap_or(limit));
+        let mut buffer = Buffer::new(&self.app.budget, announced.unwrap_or(limit));
         while let Some(chunk) = timeout_at(deadline, chunks.next()).await.map_err(too_slow)? {
             let chunk = chunk.map_err(|_| ApiError::invalid("the body broke off, or its chunks are malformed"))?;
-            if buffer.must_reserve_for(&chunk) {
+            if !buffer.make_room(&chunk) {
                 let asked = Instant::now();
-                wait_for_memory(buffer.reserve(&self.app.budget)).await?;
+                wait_for_memory(buffer.wait_for_room()).await?;
                 deadline += asked.elapsed();
             }
             if !buffer.push(&chunk) {

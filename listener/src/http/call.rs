@@ -39,6 +39,12 @@ impl Call {
         self.identify(self.header(TOKEN).or_else(bearer))
     }
 
+    pub fn admin(&self) -> Result<Arc<User>, ApiError> {
+        Some(self.user()?)
+            .filter(|user| user.is_admin)
+            .ok_or_else(|| ApiError::Forbidden("this is for admins".to_owned()))
+    }
+
     /// A relay's `Authorization` is meant for its target.
     pub fn relay_user(&self) -> Result<Arc<User>, ApiError> {
         self.identify(self.header(TOKEN))

@@ -10,7 +10,7 @@ mod reply;
 mod routes;
 mod same_site;
 
-use std::{pin::pin, sync::Arc};
+use std::{pin::pin, sync::Arc, time::Duration};
 
 use futures_util::{StreamExt, TryStreamExt};
 use hyper::{body::Incoming, server::conn::http1, service::Service};
@@ -19,13 +19,14 @@ use hyper_util::{
     service::TowerToHyperService,
 };
 use relayer_shared::view;
-use tokio::io::AsyncWriteExt;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use warp::{Buf, Filter};
 
 use crate::{App, socket::Socket};
 use call::Call;
 use error::ApiError;
 
+const REFUSAL_PATIENCE: Duration = Duration::from_millis(500);
 const MOST_HEADERS: usize = 256;
 /// The parser reads this many times `--max-header`, so that we can answer a request that is too large in JSON.
 const HEADER_SLACK: usize = 4;
@@ -79,13 +80,15 @@ fn calls(app: Arc<App>) -> impl Filter<Extract = (Call,), Error = warp::Rejectio
         })
 }
 
-/// Answers a connection past the limit without reading from it.
+/// Answers a connection past the limit without parsing what it sends.
 pub async fn refuse(mut socket: Socket, most: usize) {
     let error = ApiError::Unavailable(format!("this listener has its limit of {most} connections (--max-connections)"));
     let body = view::to_json(&error.body());
     let head =
         "HTTP/1.1 503 Service Unavailable\r\nretry-after: 1\r\nconnection: close\r\ncontent-type: application/json";
     let answer = [format!("{head}\r\ncontent-length: {}\r\n\r\n", body.len()).into_bytes(), body].concat();
+    // Some clients take an answer that comes before their request for a broken connection.
+    let _ = tokio::time::timeout(REFUSAL_PATIENCE, socket.read_u8()).await;
     // The client may be gone, and there is nobody else to tell.
     let _ = socket.write_all(&answer).await;
     let _ = socket.shutdown().await;

@@ -40,10 +40,13 @@ impl Query {
         }
     }
 
+    pub fn read<T, E: Display>(&self, name: &str, parse: impl Fn(&str) -> Result<T, E>) -> Result<Option<T>, ApiError> {
+        let read = |text| parse(text).map_err(|fault| ApiError::invalid(format!("invalid {name} {text}: {fault}")));
+        self.text(name)?.map(read).transpose()
+    }
+
     pub fn parse<T: FromStr<Err: Display>>(&self, name: &str) -> Result<Option<T>, ApiError> {
-        let parse =
-            |text: &str| text.parse().map_err(|fault| ApiError::invalid(format!("invalid {name} {text}: {fault}")));
-        self.text(name)?.map(parse).transpose()
+        self.read(name, str::parse)
     }
 
     pub fn within<T>(&self, name: &str, range: RangeInclusive<T>) -> Result<Option<T>, ApiError>

@@ -1,9 +1,14 @@
-use std::{collections::HashMap, time::Duration};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use redis::Cmd;
 
 use super::{CorruptRecord, Store, StoreError, Ticket, record, script};
-use crate::{job::Job, lane::Lane, units::Millis};
+use crate::{
+    event::{Change, EventKind},
+    job::Job,
+    lane::Lane,
+    units::Millis,
+};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Holding {
@@ -16,45 +21,68 @@ pub struct Capacity {
     total: Holding,
     held: Holding,
     by_lane: HashMap<Lane, Holding>,
-    suspects: usize,
+    /// Of each held job that has any.
+    crashes: Vec<u32>,
 }
 
 impl Capacity {
     pub fn new(total: Holding) -> Self {
-        Self { total, held: Holding::default(), by_lane: HashMap::new(), suspects: 0 }
+        Self { total, held: Holding::default(), by_lane: HashMap::new(), crashes: Vec::new() }
     }
 
     pub fn has_room(&self) -> bool {
         self.held.slots < self.total.slots && self.held.bytes < self.total.bytes
     }
 
+    /// Capped as in `lua/claim.lua`.
+    fn bytes_of(&self, ticket: &Ticket) -> usize {
+        ticket.bytes.min(self.total.bytes / 2)
+    }
+
     pub fn hold(&mut self, ticket: &Ticket) {
+        let bytes = self.bytes_of(ticket);
         for holding in [&mut self.held, self.by_lane.entry(ticket.lane.clone()).or_default()] {
             holding.slots += 1;
-            holding.bytes += ticket.bytes;
+            holding.bytes += bytes;
         }
-        self.suspects += usize::from(ticket.is_suspect());
+        self.crashes.extend(Some(ticket.crashes).filter(|crashes| *crashes > 0));
     }
 
     pub fn release(&mut self, ticket: &Ticket) {
+        let bytes = self.bytes_of(ticket);
         let Some(lane) = self.by_lane.get_mut(&ticket.lane) else { return };
         for holding in [&mut self.held, &mut *lane] {
             holding.slots -= 1;
-            holding.bytes -= ticket.bytes;
+            holding.bytes -= bytes;
         }
         if lane.slots == 0 {
             self.by_lane.remove(&ticket.lane);
         }
-        self.suspects -= usize::from(ticket.is_suspect());
+        if let Some(index) = self.crashes.iter().position(|crashes| *crashes == ticket.crashes) {
+            self.crashes.swap_remove(index);
+        }
     }
 
     fn write(&self, command: &mut Cmd) {
         command.arg(self.total.slots).arg(self.total.slots.saturating_sub(self.held.slots));
         command.arg(self.total.bytes).arg(self.total.bytes.saturating_sub(self.held.bytes));
-        command.arg(self.suspects == 0);
+        command.arg(self.crashes.iter().map(|crashes| format!("{crashes} ")).collect::<String>());
         for (lane, holding) in &self.by_lane {
             command.arg(lane.as_str()).arg(holding.slots).arg(holding.bytes);
         }
+    }
+}
+
+/// A consumer, as it asks for jobs.
+pub struct Claimant {
+    /// What events call it.
+    pub name: Arc<str>,
+    pub lease: Millis,
+}
+
+impl Claimant {
+    pub fn change(&self, kind: EventKind) -> Change {
+        Change { consumer: Some(self.name.clone()), ..Change::new(kind) }
     }
 }
 
@@ -69,13 +97,18 @@ pub struct Claim {
     pub ask_again_in: Option<Duration>,
     /// Jobs wait that this consumer had no room for, so freeing some is a reason to ask again.
     pub left_waiting: bool,
+    /// Handlers will read these jobs' events, so their responses are wanted.
+    pub is_recorded: bool,
 }
+
+type Reply = (Vec<String>, Vec<Option<Vec<u8>>>, i64, u8, bool);
 
 impl Store {
     /// Leases jobs under `token`. After an error, call again with the same token: it may hold jobs already.
-    pub async fn claim(&self, token: &str, lease: Millis, capacity: &Capacity) -> Result<Claim, StoreError> {
-        let arguments = |command: &mut Cmd| capacity.write(command.arg(token).arg(lease.0));
-        let (tickets, records, wait_ms, left_waiting): (Vec<String>, Vec<Option<Vec<u8>>>, i64, u8) =
+    pub async fn claim(&self, token: &str, claimant: &Claimant, capacity: &Capacity) -> Result<Claim, StoreError> {
+        let change = record::encode(&claimant.change(EventKind::Processing));
+        let arguments = |command: &mut Cmd| capacity.write(command.arg(token).arg(claimant.lease.0).arg(&change));
+        let (tickets, records, wait_ms, left_waiting, is_recorded): Reply =
             self.link.run(&script::CLAIM, arguments).await?;
         let jobs = tickets.iter().zip(records).filter_map(|(held, record)| {
             let ticket = held.parse().inspect_err(|_| tracing::error!(held, "passing over a corrupt ticket")).ok()?;
@@ -83,6 +116,6 @@ impl Store {
             Some(Claimed { ticket, job })
         });
         let ask_again_in = u64::try_from(wait_ms).ok().map(Duration::from_millis);
-        Ok(Claim { jobs: jobs.collect(), ask_again_in, left_waiting: left_waiting > 0 })
+        Ok(Claim { jobs: jobs.collect(), ask_again_in, left_waiting: left_waiting > 0, is_recorded })
     }
 }

@@ -1,7 +1,9 @@
+use std::time::{Duration, Instant};
+
 use redis::Cmd;
 use tokio::sync::{mpsc, oneshot};
 
-use super::{Kind, Store, StoreError, Ticket, Usage, record, script};
+use super::{Kind, Store, StoreError, Ticket, Usage, events::PENDING, record, script};
 use crate::{
     id::{JobId, random_token},
     job::Job,
@@ -14,6 +16,8 @@ const MOST_BATCH_BYTES: usize = 1 << 20;
 /// Callers beyond this many wait to join the line.
 const MOST_WAITING: usize = 4096;
 
+const REPORT_INTERVAL: Duration = Duration::from_secs(30);
+
 pub struct NewJob {
     pub id: JobId,
     pub lane: Lane,
@@ -21,6 +25,10 @@ pub struct NewJob {
 }
 
 impl NewJob {
+    fn rough_bytes(&self) -> usize {
+        self.job.url.len() + self.job.headers.byte_len() + self.job.body_len
+    }
+
     /// The arguments that `next_new_job` in `lua/include/lanes.lua` reads.
     pub(super) fn write(&self, command: &mut Cmd) {
         let (record, kind) = (record::encode_job(&self.job), Kind::of(&self.job));
@@ -54,37 +62,41 @@ impl Intake {
 
 async fn send_batches(store: Store, mut receiver: mpsc::Receiver<Waiting>) {
     let session = random_token();
-    let (mut number, mut was_refused) = (0u64, false);
+    let (mut number, mut reported_at) = (0u64, None::<Instant>);
     while let Some(first) = receiver.recv().await {
-        let mut bytes = first.0.job.body_len;
+        let mut bytes = first.0.rough_bytes();
         let mut batch = vec![first];
         while batch.len() < MOST_BATCH_JOBS
             && bytes < MOST_BATCH_BYTES
             && let Ok(next) = receiver.try_recv()
         {
-            bytes += next.0.job.body_len;
+            bytes += next.0.rough_bytes();
             batch.push(next);
         }
         number += 1;
         let answer = enqueue(&store, &session, number, &batch).await;
-        if let (Err(refusal), false) = (&answer, was_refused) {
-            tracing::warn!("refusing new jobs: {refusal}");
-        }
-        was_refused = answer.is_err();
         for (_, reply) in batch {
             // A caller that hung up needs no answer.
             let _ = reply.send(answer.clone());
+        }
+        if let Err(refusal) = answer
+            && reported_at.is_none_or(|at| at.elapsed() >= REPORT_INTERVAL)
+        {
+            reported_at = Some(Instant::now());
+            store.report(format!("refusing new jobs: {refusal}")).await;
         }
     }
 }
 
 async fn enqueue(store: &Store, session: &str, number: u64, batch: &[Waiting]) -> Result<(), StoreError> {
     let arguments = |command: &mut Cmd| {
-        command.arg(session).arg(number);
+        command.arg(session).arg(number).arg(&*PENDING);
         batch.iter().for_each(|(job, _)| job.write(command));
     };
     match store.link.run(&script::ENQUEUE, arguments).await? {
         None => Ok(()),
-        Some((used, limit, jobs, dead_letters)) => Err(StoreError::Full(Usage { used, limit, jobs, dead_letters })),
+        Some((used, limit, jobs, dead_letters, handler, backlog)) => {
+            Err(StoreError::Full(Usage { used, limit, jobs, dead_letters, handler, backlog }))
+        }
     }
 }

@@ -23,6 +23,8 @@ impl From<redis::RedisError> for StoreError {
             || matches!(error.code(), Some("NOAUTH" | "WRONGPASS" | "NOPERM"));
         if is_refusal {
             Self::Unfit(format!("it refused the user or password of --redis-url ({error})"))
+        } else if error.kind() == redis::ErrorKind::Parse {
+            Self::Away("what answers at --redis-url does not speak Redis's protocol".to_owned())
         } else {
             Self::Away(error.to_string())
         }
@@ -36,6 +38,9 @@ pub struct Usage {
     pub limit: usize,
     pub jobs: usize,
     pub dead_letters: usize,
+    /// The handler that is furthest behind, and by how many events.
+    pub handler: String,
+    pub backlog: u64,
 }
 
 impl fmt::Display for Usage {
@@ -46,6 +51,14 @@ impl fmt::Display for Usage {
             formatter,
             "{used} of {limit} is in use, and the last quarter is kept for accepted work. Unfinished jobs take {jobs}, \
              dead letters {dead}, kept results and everything else {rest}"
-        )
+        )?;
+        match self.backlog {
+            0 => Ok(()),
+            events => write!(
+                formatter,
+                ". That includes {events} events, and their jobs, that wait for handler {}",
+                self.handler
+            ),
+        }
     }
 }

@@ -9,7 +9,7 @@ use futures_util::StreamExt;
 use redis::{RedisResult, aio::PubSub};
 use tokio::sync::watch;
 
-use super::Store;
+use super::{Registration, Store};
 use crate::id::JobId;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -18,6 +18,8 @@ pub enum Hint {
     Work,
     /// Jobs that keep a result have ended. The message lists their ids.
     Ended,
+    /// There are new events. Whoever listens for this counts as running its handlers.
+    Events,
 }
 
 impl Hint {
@@ -25,6 +27,7 @@ impl Hint {
         match self {
             Self::Work => "work",
             Self::Ended => "ended",
+            Self::Events => "events",
         }
     }
 }
@@ -33,17 +36,21 @@ type Subject = (Hint, Option<JobId>);
 
 pub struct Hints {
     channels: HashMap<String, Hint>,
+    /// Nothing is sent on these. Their subscribers show which handlers run, with no write to disk.
+    presences: Vec<String>,
     watchers: Mutex<HashMap<Subject, watch::Sender<()>>>,
 }
 
 impl Hints {
-    pub fn new(prefix: &str, wanted: &[Hint]) -> Self {
+    pub fn new(prefix: &str, wanted: &[Hint], handlers: &[Registration]) -> Self {
         let channels = wanted.iter().map(|hint| (format!("{prefix}{}", hint.channel()), *hint)).collect();
-        Self { channels, watchers: Mutex::default() }
+        let running = handlers.iter().filter(|_| wanted.contains(&Hint::Events));
+        let presences = running.map(|handler| format!("{prefix}handler:{}", handler.name)).collect();
+        Self { channels, presences, watchers: Mutex::default() }
     }
 
     pub async fn subscribe(&self, subscriber: &mut PubSub) -> RedisResult<()> {
-        for channel in self.channels.keys() {
+        for channel in self.channels.keys().chain(&self.presences) {
             subscriber.subscribe(channel).await?;
         }
         Ok(())

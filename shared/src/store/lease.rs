@@ -2,8 +2,8 @@ use std::sync::Arc;
 
 use redis::Cmd;
 
-use super::{Store, StoreError, script};
-use crate::units::Millis;
+use super::{Store, StoreError, record, script};
+use crate::{event::Change, units::Millis};
 
 pub struct Renewal {
     /// Redis's clock, in Unix milliseconds.
@@ -15,7 +15,8 @@ pub struct Renewal {
 impl Store {
     /// Extends the leases `tokens`, and revokes any whose deadline is before `missed_before` on Redis's clock.
     pub async fn renew(&self, tokens: &[Arc<str>], lease: Millis, missed_before: u64) -> Result<Renewal, StoreError> {
-        let arguments = |command: &mut Cmd| write_tokens(command.arg(lease.0).arg(missed_before), tokens);
+        let crash = record::encode(&Change::system_error("the consumer that held this job let its lease run out"));
+        let arguments = |command: &mut Cmd| write_tokens(command.arg(lease.0).arg(missed_before).arg(&crash), tokens);
         let (time, rescued) = self.link.run(&script::RENEW, arguments).await?;
         Ok(Renewal { time, rescued })
     }

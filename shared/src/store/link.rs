@@ -1,6 +1,12 @@
 //! The connections to Redis, and mending them.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::{Duration, Instant},
+};
 
 use redis::{
     AsyncConnectionConfig, Client, Cmd, ConnectionAddr, FromRedisValue, IntoConnectionInfo, RedisError,
@@ -11,8 +17,11 @@ use tokio::{sync::watch, time::timeout};
 use tokio_retry::strategy::ExponentialBackoff;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::{Hints, StoreError, fitness, script::Script};
-use crate::settings::Settings;
+use super::{
+    Hints, Registration, StoreError, fitness, handlers, record,
+    script::{self, Script},
+};
+use crate::{event::Change, settings::Settings, units::Millis};
 
 /// How long a call waits for a connection that is being made. Short, so that callers get a quick refusal.
 const RECONNECT_GRACE: Duration = Duration::from_millis(100);
@@ -35,16 +44,30 @@ struct Dialer {
     timeout: Duration,
     format_key: String,
     hints: Hints,
+    handlers: Vec<Registration>,
+    has_registered: AtomicBool,
 }
 
 impl Link {
-    pub async fn open(settings: &Settings, hints: Hints, prefix: &str) -> Result<Arc<Self>, StoreError> {
+    pub async fn open(
+        settings: &Settings,
+        hints: Hints,
+        handlers: Vec<Registration>,
+        prefix: &str,
+    ) -> Result<Arc<Self>, StoreError> {
         let client = client(settings.redis_url()).map_err(|_| {
             let forms = "redis://[user:password@]host:port[/db], rediss://... or redis+unix:///path";
             StoreError::Unfit(format!("--redis-url must read {forms}, with special characters percent-encoded"))
         })?;
         let format_key = format!("{prefix}format");
-        let dialer = Arc::new(Dialer { client, timeout: settings.redis_timeout.duration(), format_key, hints });
+        let dialer = Arc::new(Dialer {
+            client,
+            timeout: settings.redis_timeout.duration(),
+            format_key,
+            hints,
+            handlers,
+            has_registered: false.into(),
+        });
         let first = dialer.dial().await;
         if let Err(unfit @ StoreError::Unfit(_)) = first {
             return Err(unfit);
@@ -57,6 +80,10 @@ impl Link {
 
     pub fn hints(&self) -> &Hints {
         &self.dialer.hints
+    }
+
+    pub async fn register_again(&self) -> Result<(), StoreError> {
+        self.dialer.register(&mut self.connection().await?.commands).await
     }
 
     pub fn address(&self) -> Option<(String, u16)> {
@@ -112,11 +139,26 @@ impl Dialer {
                 AsyncConnectionConfig::new().set_connection_timeout(None).set_response_timeout(Some(self.timeout));
             let mut commands = self.client.get_multiplexed_async_connection_with_config(&config).await?;
             fitness::check(&mut commands, &self.format_key).await?;
+            self.register(&mut commands).await?;
             let mut subscriber = self.client.get_async_pubsub().await?;
             self.hints.subscribe(&mut subscriber).await?;
             Ok((commands, subscriber))
         };
         timeout(self.timeout, connect).await.unwrap_or_else(|_| Err(StoreError::Away("timed out".to_owned())))
+    }
+
+    async fn register(&self, commands: &mut MultiplexedConnection) -> Result<(), StoreError> {
+        let is_starting = !self.has_registered.load(Ordering::Relaxed);
+        handlers::register(commands, &self.format_key, &self.handlers, is_starting).await?;
+        self.has_registered.store(true, Ordering::Relaxed);
+        Ok(())
+    }
+
+    /// An outage can be told to handlers only once it is over.
+    async fn report_outage(&self, commands: &mut MultiplexedConnection, since: Instant) {
+        let change = Change::system_error(format!("Redis was unavailable for {}", Millis::from(since.elapsed())));
+        let arguments = |command: &mut Cmd| _ = command.arg(record::encode(&change));
+        let _: Result<(), _> = script::EVENTS_ADD.run(commands, &self.format_key, arguments).await;
     }
 
     async fn keep_connected(
@@ -126,12 +168,14 @@ impl Dialer {
     ) {
         let backoff = ExponentialBackoff::from_millis(2).factor(5).max_delay(LONGEST_RECONNECT_WAIT);
         let mut waits = backoff.clone();
-        let mut logged_fault = None;
+        let (mut logged_fault, mut away_since) = (None, None);
         let address = self.client.get_connection_info().addr().to_string();
         loop {
             let fault = match dialed {
-                Ok((commands, subscriber)) => {
-                    if logged_fault.take().is_some() {
+                Ok((mut commands, subscriber)) => {
+                    if let Some(since) = away_since.take() {
+                        logged_fault = None;
+                        self.report_outage(&mut commands, since).await;
                         tracing::info!(address, "Redis is available");
                     }
                     let broken = CancellationToken::new();
@@ -142,6 +186,7 @@ impl Dialer {
                 }
                 Err(fault) => fault,
             };
+            away_since.get_or_insert_with(Instant::now);
             let text = Some(fault.to_string());
             if text != logged_fault {
                 tracing::warn!(address, "{fault}; trying again");

@@ -4,7 +4,9 @@ mod claim;
 mod dead;
 mod enqueue;
 mod error;
+mod events;
 mod fitness;
+mod handlers;
 mod hints;
 mod lease;
 mod link;
@@ -16,10 +18,12 @@ mod ticket;
 
 use std::sync::Arc;
 
-pub use claim::{Capacity, Claim, Claimed, Holding};
+pub use claim::{Capacity, Claim, Claimant, Claimed, Holding};
 pub use dead::{DeadLetter, DeadPage};
 pub use enqueue::{Intake, NewJob};
 pub use error::{StoreError, Usage};
+pub use events::{EventBatch, LoggedEvent, Turn};
+pub use handlers::{HandlerStatus, Registration};
 pub use hints::{Hint, Watch};
 pub use lease::Renewal;
 pub use record::CorruptRecord;
@@ -42,9 +46,10 @@ pub struct Store {
 
 impl Store {
     /// Connects, and keeps reconnecting in the background. A Redis that is away is no error; one that is unfit is.
-    pub async fn open(settings: &Settings, hints: &[Hint]) -> Result<Self, StoreError> {
+    /// No call goes through before `handlers` are registered, so none of them misses an event of this process.
+    pub async fn open(settings: &Settings, hints: &[Hint], handlers: Vec<Registration>) -> Result<Self, StoreError> {
         let prefix = format!("{}:{{{}}}:", settings.namespace, PARTITION.0);
-        Ok(Self { link: Link::open(settings, Hints::new(&prefix, hints), &prefix).await? })
+        Ok(Self { link: Link::open(settings, Hints::new(&prefix, hints, &handlers), handlers, &prefix).await? })
     }
 
     /// The partition that new jobs go to.

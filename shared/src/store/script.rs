@@ -28,14 +28,20 @@ macro_rules! scripts {
 scripts! {
     FORMAT = "format" using [];
     MEMORY = "memory" using ["usage"];
-    ENQUEUE = "enqueue" using ["ticket", "usage", "lanes"];
-    CLAIM = "claim" using ["ticket", "usage", "lanes"];
-    SETTLE = "settle" using ["ticket", "usage", "lanes"];
-    RENEW = "renew" using ["ticket", "usage", "lanes"];
-    HAND_BACK = "hand_back" using ["ticket", "usage", "lanes"];
+    ENQUEUE = "enqueue" using ["ticket", "usage", "events", "lanes"];
+    CLAIM = "claim" using ["ticket", "usage", "events", "lanes"];
+    SETTLE = "settle" using ["ticket", "usage", "events", "lanes"];
+    RENEW = "renew" using ["ticket", "usage", "events", "lanes"];
+    HAND_BACK = "hand_back" using ["ticket", "usage", "events", "lanes"];
     RESULT = "result" using [];
     DEAD_LIST = "dead_list" using ["ticket", "usage", "preview"];
-    DEAD_TRIM = "dead_trim" using ["ticket", "usage"];
+    DEAD_TRIM = "dead_trim" using ["ticket", "usage", "events"];
+    EVENTS_ADD = "events_add" using ["events"];
+    EVENTS_TAKE = "events_take" using ["events", "preview"];
+    EVENTS_PROGRESS = "events_progress" using ["events", "trim"];
+    HANDLERS_REGISTER = "handlers_register" using ["events"];
+    HANDLERS_TIDY = "handlers_tidy" using ["events", "trim"];
+    HANDLERS_REMOVE = "handlers_remove" using ["events"];
 }
 
 impl Script {

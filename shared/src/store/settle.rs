@@ -3,7 +3,7 @@ use std::sync::Arc;
 use redis::Cmd;
 
 use super::{NewJob, Store, StoreError, record::encode, script};
-use crate::{id::JobId, outcome::Outcome, units::Millis};
+use crate::{event::Change, id::JobId, outcome::Outcome, units::Millis};
 
 /// Everything that follows from one attempt. The store applies all of it or none.
 pub struct Settlement {
@@ -14,6 +14,8 @@ pub struct Settlement {
     pub callbacks: Vec<NewJob>,
     /// For a callback: its parent, and the outcome to show in the parent's result.
     pub parent: Option<(JobId, Outcome)>,
+    /// At least one.
+    pub events: Vec<Change>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -39,6 +41,9 @@ impl Settlement {
         }
         if let Some((id, outcome)) = &self.parent {
             command.arg("parent").arg(id.to_string()).arg(encode(outcome));
+        }
+        for change in &self.events {
+            command.arg("event").arg(encode(change));
         }
         command.arg("end");
     }

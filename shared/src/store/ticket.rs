@@ -42,14 +42,8 @@ impl Kind {
 }
 
 impl Ticket {
-    /// From this many crashes on, a consumer runs one such job at a time. `lua/include/lanes.lua` has the same number.
-    const SUSPECT_CRASHES: u32 = 2;
-    /// A job that was the only suspect in three further crashes is taken for their cause.
-    pub const FATAL_CRASHES: u32 = Self::SUSPECT_CRASHES + 3;
-
-    pub fn is_suspect(&self) -> bool {
-        self.crashes >= Self::SUSPECT_CRASHES
-    }
+    /// By then the job was the only suspect in two crashes; see `lua/claim.lua`.
+    pub const FATAL_CRASHES: u32 = 7;
 
     /// The text of a new job's ticket, as it stands in its lane.
     pub(super) fn first_text(id: JobId, bytes: usize, kind: Kind) -> String {

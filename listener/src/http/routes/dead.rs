@@ -1,7 +1,6 @@
 use relayer_shared::{
     id::JobId,
     job::Job,
-    mask::Mask,
     outcome::State,
     store::{DeadLetter, DeadPage},
     view::{self, Body, HeaderObject, NO_TOPIC},
@@ -18,9 +17,12 @@ pub async fn list(call: &Call) -> Answer {
     let (limit, cursor) = (query.limit()?, query.parse("cursor")?);
 
     let reservation = wait_for_memory(app.budget.reserve(2 * DeadPage::MOST_BYTES)).await?;
-    let page = app.store.dead_letters(user.scope(), cursor, limit).await?;
+    let mut page = app.store.dead_letters(user.scope(), cursor, limit).await?;
+    for letter in &mut page.letters {
+        letter.job = letter.job.take().map(|job| job.masked(&app.mask));
+    }
     let listing = Listing {
-        jobs: page.letters.iter().map(|letter| Letter::new(letter, &app.mask)).collect(),
+        jobs: page.letters.iter().map(Letter::new).collect(),
         total: page.total,
         dropped: user.is_admin.then_some(page.dropped),
         cursor: page.letters.last().filter(|_| page.has_more).map(|last| last.died.to_string()),
@@ -56,7 +58,7 @@ struct Letter<'a> {
 #[derive(Serialize)]
 struct Request<'a> {
     method: &'a str,
-    url: String,
+    url: &'a str,
     headers: HeaderObject<'a>,
     body_bytes: usize,
     #[serde(flatten)]
@@ -64,7 +66,7 @@ struct Request<'a> {
 }
 
 impl<'a> Letter<'a> {
-    fn new(DeadLetter { died, ticket, outcome, job }: &'a DeadLetter, mask: &Mask) -> Self {
+    fn new(DeadLetter { died, ticket, outcome, job }: &'a DeadLetter) -> Self {
         Self {
             id: ticket.id,
             topic: job.as_ref().and_then(|job| job.topic.as_deref()).unwrap_or(NO_TOPIC),
@@ -75,17 +77,17 @@ impl<'a> Letter<'a> {
             owner: ticket.lane.owner(),
             lane: ticket.lane.as_str(),
             callback_of: job.as_ref().and_then(Job::parent).map(|parent| parent.id),
-            request: job.as_ref().map(|job| Request::new(job, mask)),
+            request: job.as_ref().map(Request::new),
         }
     }
 }
 
 impl<'a> Request<'a> {
-    fn new(job: &'a Job, mask: &Mask) -> Self {
+    fn new(job: &'a Job) -> Self {
         Self {
             method: &job.method,
-            url: mask.url(&job.url).into_owned(),
-            headers: HeaderObject::new(&job.headers).masked(mask),
+            url: &job.url,
+            headers: HeaderObject::new(&job.headers),
             body_bytes: job.body_len,
             // A callback's body holds the target's headers, cookies and all.
             body: job.parent().is_none().then(|| Body::new(&job.body, job.body.len() < job.body_len)),

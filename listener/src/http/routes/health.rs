@@ -3,12 +3,12 @@ use serde_json::json;
 use super::Answer;
 use crate::http::{Call, reply};
 
-pub fn live() -> Answer {
+pub async fn live() -> Answer {
     Ok(reply::json(&json!({"ok": true})))
 }
 
 /// A full Redis is still ready: results can be read, and relays are told why they are refused.
 pub async fn ready(call: &Call) -> Answer {
     call.app.store.has_memory().await?;
-    live()
+    live().await
 }

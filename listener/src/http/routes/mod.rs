@@ -1,12 +1,15 @@
 //! Picks the route. A request with `X-Relayer-Host` is a relay, whatever its method and path.
 
 mod dead;
+mod handlers;
 mod health;
+mod history;
 mod relay;
 mod response;
 
 use std::borrow::Cow;
 
+use futures_util::{FutureExt, future::BoxFuture};
 use http::Method;
 use percent_encoding::percent_decode_str;
 use warp::reply::Response;
@@ -28,24 +31,51 @@ async fn route(call: &Call) -> Answer {
     if call.header(policy_headers::HOST).is_some() || policy_headers::has_unknown(&call.headers) {
         return relay::accept(call).await;
     }
-    // Boxed, so that a relay's future does not carry the size of every other route's.
-    Box::pin(own_route(call)).await
+    own_route(call).await
 }
 
 async fn own_route(call: &Call) -> Answer {
     let decoded = segments(call.path.as_str())?;
     let segments: Vec<&str> = decoded.iter().map(AsRef::as_ref).collect();
-    let is_read = call.method == Method::GET || call.method == Method::HEAD;
-    match segments[..] {
-        ["healthz"] if is_read => health::live(),
-        ["readyz"] if is_read => health::ready(call).await,
-        ["response", id] if is_read => response::read(call, id).await,
-        ["dead"] if is_read => dead::list(call).await,
+    let method = if call.method == Method::HEAD { &Method::GET } else { &call.method };
+    match handler(call, method, &segments) {
+        Some(answering) => answering.await,
         // It was meant as a relay, and is told what it lacks.
-        _ if segments.is_empty() || policy_headers::has_policy(&call.headers) => relay::accept(call).await,
-        ["healthz" | "readyz" | "dead"] | ["response", _] => Err(ApiError::WrongMethod("GET, HEAD".to_owned())),
-        _ => Err(ApiError::NotFound("no such path; a relay needs the header X-Relayer-Host".to_owned())),
+        None if segments.is_empty() || policy_headers::has_policy(&call.headers) => relay::accept(call).await,
+        None => {
+            let methods = [Method::GET, Method::POST, Method::DELETE];
+            let allowed: Vec<_> = methods
+                .iter()
+                .filter(|method| handler(call, method, &segments).is_some())
+                .map(Method::as_str)
+                .collect();
+            Err(match allowed[..] {
+                [] if method == Method::GET => {
+                    ApiError::NotFound("no such path; a relay needs the header X-Relayer-Host".to_owned())
+                }
+                [] => ApiError::Invalid(vec![
+                    format!("{} is missing", policy_headers::HOST),
+                    "and Relayer has no such path of its own".to_owned(),
+                ]),
+                _ => ApiError::WrongMethod(allowed.join(", ")),
+            })
+        }
     }
+}
+
+/// Does nothing until it is awaited.
+fn handler<'a>(call: &'a Call, method: &Method, path: &[&'a str]) -> Option<BoxFuture<'a, Answer>> {
+    Some(match (method.as_str(), path) {
+        ("GET", ["healthz"]) => health::live().boxed(),
+        ("GET", ["readyz"]) => health::ready(call).boxed(),
+        ("GET", ["response", id]) => response::read(call, id).boxed(),
+        ("GET", ["dead"]) => dead::list(call).boxed(),
+        ("GET", ["history"]) => history::search(call).boxed(),
+        ("GET", ["history", id]) => history::of_job(call, id).boxed(),
+        ("GET", ["handlers"]) => handlers::list(call).boxed(),
+        ("DELETE", ["handlers", name]) => handlers::remove(call, name).boxed(),
+        _ => return None,
+    })
 }
 
 fn segments(path: &str) -> Result<Vec<Cow<'_, str>>, ApiError> {

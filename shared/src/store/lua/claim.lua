@@ -1,14 +1,15 @@
 -- Moves due retries to their lanes, then leases jobs from the ready lanes in turn, as far as a consumer has room.
 -- With the token of an existing lease it claims nothing and returns that lease's jobs. With nothing to do it
 -- writes nothing.
--- Arguments: token, lease in ms, all slots, free slots, all bytes, free bytes, whether a suspect is welcome, then
---   for each lane that the consumer holds jobs of: name, slots, bytes.
--- Returns: held tickets, their records, ms until it is worth asking again (or -1), whether jobs are left waiting.
+-- Arguments: token, lease in ms, the change to log, all slots, free slots, all bytes, free bytes, the crashes of each
+--   held job that has any, then for each lane that the consumer holds jobs of: name, slots, bytes.
+-- Returns: held tickets, their records, ms until it is worth asking again (or -1), whether jobs are left waiting,
+--   whether any handler will read their events.
 local MOST_JOBS, MOST_BYTES, MOST_LANES = 256, 4 * 1024 * 1024, 128
 
-local token, lease_ms = next_argument(), next_number()
+local token, lease_ms, processing_change = next_argument(), next_number(), next_argument()
 local all_slots, free_slots, all_bytes, free_bytes = next_number(), next_number(), next_number(), next_number()
-local welcomes_suspect = next_argument() == '1'
+local held_crashes = next_argument()
 local holdings, held_lanes = {}, 0
 while has_arguments() do
   local lane = next_argument()
@@ -39,32 +40,45 @@ local function within_share(held, free, all) return free > 0 and held * all < 2 
 
 local function batch_is_full() return #tickets >= MOST_JOBS or claimed_bytes >= MOST_BYTES end
 
--- Near the memory limit, a lane runs such jobs one at a time; at the limit, none.
+-- Near the memory limit, a lane runs jobs that store a response one at a time; at the limit, none.
 local function redis_has_room(job, holding)
-  if job.kind ~= KEPT and job.kind ~= REPORTED then return true end
+  local stores = job.kind == KEPT or job.kind == REPORTED or is_recording and job.kind ~= CALLBACK
+  if not stores then return true end
   return memory_share() < CROWDED_SHARE or memory_share() < 1 and holding.slots == 0
 end
 
 local function take(job, held, holding)
-  -- Capped, so that a job larger than the consumer's budget still gets its turn.
-  local fits = math.min(job.bytes, all_bytes / 2) <= free_bytes
-  if not (fits and within_share(holding.bytes, free_bytes, all_bytes) and redis_has_room(job, holding)) then
-    return false
-  end
+  -- Capped, so that a job larger than the consumer's budget still gets its turn, and leaves room for others.
+  local bytes = math.min(job.bytes, math.floor(all_bytes / 2))
+  local fits = bytes <= free_bytes and within_share(holding.bytes, free_bytes, all_bytes)
+  if not (fits and redis_has_room(job, holding)) then return false end
   local count = #tickets + 1
   tickets[count], job_keys[count] = held, job_key(job.id)
   lease_fields[2 * count - 1], lease_fields[2 * count] = job.id, held
-  holding.slots, holding.bytes = holding.slots + 1, holding.bytes + job.bytes
-  free_slots, free_bytes, claimed_bytes = free_slots - 1, free_bytes - job.bytes, claimed_bytes + job.bytes
+  holding.slots, holding.bytes = holding.slots + 1, holding.bytes + bytes
+  free_slots, free_bytes, claimed_bytes = free_slots - 1, free_bytes - bytes, claimed_bytes + job.bytes
   if job.kind == KEPT then update_result(job.id, 'state', 'processing') end
+  if job.kind ~= CALLBACK then add_event(job.id, job.attempts + 1, processing_change) end
   return true
 end
 
-local function take_suspect()
-  local held = welcomes_suspect and redis.call('LINDEX', keys.suspects, 0)
-  if not held then return false end
-  local job = read_ticket(held)
-  return take(job, write_held(job), { slots = 0, bytes = 0 })
+-- How much of a consumer's room for suspects a job takes: it runs among 32, then among 4, then alone.
+local function suspicion(crashes)
+  return crashes < SUSPECT_CRASHES and 0 or math.min(8 ^ (crashes - SUSPECT_CRASHES) / 32, 1)
+end
+
+-- Returns how many it took.
+local function take_suspects()
+  local room, taken = 1, 0
+  for crashes in string.gmatch(held_crashes, '%d+') do room = room - suspicion(crashes + 0) end
+  for _, held in ipairs(redis.call('LRANGE', keys.suspects, 0, 31)) do
+    local job = read_ticket(held)
+    room = room - suspicion(job.crashes)
+    if room < 0 or free_slots <= 0 or batch_is_full() then break end
+    if not take(job, write_held(job), { slots = 0, bytes = 0 }) then break end
+    taken = taken + 1
+  end
+  return taken
 end
 
 -- Returns how many jobs it took, and whether those were all that the lane had.
@@ -76,7 +90,8 @@ local function take_from(lane, quantum)
   end
   if allowed == 0 then return 0, false end
 
-  local waiting = redis.call('LRANGE', lane_key(lane), 0, allowed)
+  -- A lane that something else has overwritten reads as empty, and stops no other.
+  local waiting = redis.pcall('LRANGE', lane_key(lane), 0, allowed)
   local taken = 0
   while taken < math.min(allowed, #waiting) and not batch_is_full() do
     local ticket = waiting[taken + 1]
@@ -90,7 +105,7 @@ end
 
 local function claim()
   promote_due_timers()
-  local took_suspect = take_suspect()
+  local suspects = take_suspects()
 
   local window = MOST_LANES + held_lanes
   local lanes = redis.call('ZRANGE', keys.ready, 0, window - 1)
@@ -114,10 +129,11 @@ local function claim()
     redis.call('ZADD', keys.leases, whole(now_ms + lease_ms), token)
     call_with(lease_fields, 'HSET', lease_key(token))
   end
-  if took_suspect then redis.call('LPOP', keys.suspects) end
+  if suspects > 0 then redis.call('LTRIM', keys.suspects, suspects, -1) end
   for lane, taken in pairs(taken_by_lane) do redis.call('LTRIM', lane_key(lane), taken, -1) end
   call_with(emptied, 'ZREM', keys.ready)
   call_with(next_turns, 'ZADD', keys.ready)
+  write_events()
 end
 
 local function repeat_claim()
@@ -134,4 +150,5 @@ return {
   #job_keys > 0 and redis.call('MGET', unpack(job_keys)) or {},
   has_more and 0 or next_due and math.max(next_due - now_ms, 0) or -1,
   redis.call('EXISTS', keys.ready, keys.suspects),
+  is_recording and 1 or 0,
 }

@@ -1,9 +1,10 @@
--- Ends attempts. For each job in one step: stores its result, queues its callbacks, and frees it, sets its retry
--- timer or keeps it as a dead letter. A job that is not under the given lease is passed over, so a stale token
--- or a repeated call settles nothing.
+-- Ends attempts. For each job in one step: stores its result, queues its callbacks, logs its events, and frees it,
+-- sets its retry timer or keeps it as a dead letter. A job that is not under the given lease is passed over, so a
+-- stale token or a repeated call settles nothing.
 -- Arguments: result lifetime in ms, then for each job: token, id, verdict, its parts, and `end`.
 --   Verdicts: `done`; `retry` with a wait in ms; `dead` with the last outcome.
---   Parts: `result` with an outcome; `callback` with a new job; `parent` with an id and an outcome.
+--   Parts: `result` with an outcome; `callback` with a new job; `parent` with an id and an outcome;
+--     `event` with a change.
 -- Returns how many jobs were passed over.
 local LETTER_OVERHEAD_BYTES = 600
 
@@ -16,6 +17,8 @@ local function next_settlement()
   while part ~= 'end' do
     if part == 'result' then
       settlement.result = next_argument()
+    elseif part == 'event' then
+      append(settlement, 'changes', next_argument())
     elseif part == 'callback' then
       append(settlement, 'callbacks', next_new_job())
     else
@@ -26,7 +29,7 @@ local function next_settlement()
   return settlement
 end
 
-local settled_by_token, freed_keys, callbacks, ended_results = {}, {}, {}, {}
+local settled_by_token, freed, callbacks, ended_results = {}, {}, {}, {}
 local ended, ended_bytes, passed_over, has_timer = 0, 0, 0, false
 
 local function set_timer(job, wait_ms)
@@ -49,7 +52,7 @@ end
 
 local function finish(job, settlement)
   local is_dead = settlement.verdict == 'dead'
-  if is_dead then bury(job, settlement.detail) else freed_keys[#freed_keys + 1] = job_key(job.id) end
+  if is_dead then bury(job, settlement.detail) else freed[#freed + 1] = job.id end
   if settlement.result then
     local state = is_dead and 'error' or 'completed'
     update_result(job.id, 'state', state, 'attempts', job.attempts, 'outcome', settlement.result)
@@ -70,6 +73,7 @@ while has_arguments() do
     job.attempts, job.crashes = job.attempts + 1, 0
     if settlement.verdict == 'retry' then set_timer(job, settlement.detail) else finish(job, settlement) end
     if settlement.parent_id then update_result(settlement.parent_id, 'callback', settlement.parent_outcome) end
+    for _, change in ipairs(settlement.changes) do add_event(job.id, job.attempts, change) end
     append(settled_by_token, settlement.token, settlement.id)
   else
     passed_over = passed_over + 1
@@ -81,7 +85,8 @@ for token, ids in pairs(settled_by_token) do
   call_with(ids, 'HDEL', lease_key(token))
   if redis.call('EXISTS', lease_key(token)) == 0 then redis.call('ZREM', keys.leases, token) end
 end
-call_with(freed_keys, 'DEL')
+write_events()
+free_records(freed)
 count_usage('jobs', -ended, -ended_bytes)
 
 if has_timer then hint('work', '') end

@@ -3,12 +3,16 @@ local prefix = string.sub(KEYS[1], 1, -1 - #'format')
 
 local keys = {
   format = KEYS[1], -- hash: version
-  usage = prefix .. 'usage', -- hash: the counts and bytes of unfinished jobs and of dead letters
+  usage = prefix .. 'usage', -- hash: counts and bytes of unfinished jobs, dead letters and trimmed events
   ready = prefix .. 'ready', -- sorted set: lanes with waiting jobs, by when their turn came
   timers = prefix .. 'timers', -- sorted set: held tickets, by when their retry is due
   leases = prefix .. 'leases', -- sorted set: lease tokens, by deadline
   suspects = prefix .. 'suspects', -- list: held tickets of jobs that were in several crashes
   dead = prefix .. 'dead', -- sorted set: ids of dead letters, by time of death in microseconds
+  events = prefix .. 'events', -- list: the event log, oldest first
+  cursors = prefix .. 'cursors', -- hash: handler -> the number of its next event
+  retired = prefix .. 'retired', -- set: handlers that were removed
+  spent = prefix .. 'spent', -- list: `<event number> <ids>`, records to delete once the log is trimmed that far
 }
 
 local function named(kind)
@@ -22,6 +26,8 @@ local result_key = named('result:') -- hash, by id: owner, topic, state, attempt
 local letter_key = named('letter:') -- hash, by id: ticket, outcome, bytes
 local owner_dead_key = named('dead:') -- sorted set, by user: that user's part of `dead`
 local sender_key = named('sender:') -- string, by session: a listener's last batch number
+local handler_key = named('handler:') -- hash, by handler: max_backlog, dropped; also the channel its consumers join
+local turn_key = named('turn:') -- string, by handler: the token of the consumer that is feeding it
 
 -- Hints are a courtesy: failing to send one must not fail a script that has written.
 local function hint(channel, message) redis.pcall('PUBLISH', prefix .. channel, message) end

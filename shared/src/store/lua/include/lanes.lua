@@ -1,7 +1,7 @@
 -- Putting jobs into lanes.
 
--- A job that was in this many crashes runs apart from others like it, which shows whether it is the cause.
-local SUSPECT_CRASHES = 2
+-- A job that was in this many crashes runs beside ever fewer like it, which shows whether it is the cause.
+local SUSPECT_CRASHES = 3
 
 -- Consumers that left a lane with jobs in it come back by themselves, so only a newly ready lane needs a hint.
 local function push_to_lanes(command, tickets_by_lane)
@@ -21,12 +21,13 @@ local function next_new_job()
   return job
 end
 
-local function add_jobs(jobs)
+local function add_jobs(jobs, pending_change)
   local records, tickets_by_lane, bytes = {}, {}, 0
   for index, job in ipairs(jobs) do
     records[2 * index - 1], records[2 * index] = job_key(job.id), job.record
     append(tickets_by_lane, job.lane, job.ticket)
     bytes = bytes + #job.record
+    if string.sub(job.ticket, -1) ~= CALLBACK then add_event(job.id, 0, pending_change) end
     if job.topic then
       redis.call('HSET', result_key(job.id), 'owner', owner_of(job.lane), 'topic', job.topic, 'state', 'pending')
     end
@@ -50,12 +51,15 @@ local function return_to_lanes(jobs)
   push_to_lanes('LPUSH', tickets_by_lane)
 end
 
--- Ends a lease whose jobs were not settled. No attempt is used up.
-local function revoke_lease(token, crashes)
+-- Ends a lease whose jobs were not settled. No attempt is used up. `crash_change` is absent if nothing crashed.
+local function revoke_lease(token, crash_change)
   local jobs = {}
   for index, held in ipairs(redis.call('HVALS', lease_key(token))) do
     local job = read_ticket(held)
-    job.crashes = job.crashes + crashes
+    if crash_change then
+      job.crashes = job.crashes + 1
+      add_event(job.id, job.attempts + 1, crash_change)
+    end
     if job.kind == KEPT then update_result(job.id, 'state', job.attempts > 0 and 'retrying' or 'pending') end
     jobs[index] = job
   end

@@ -2,6 +2,9 @@
 -- Outside its lane it is a held ticket, with ` <lane>` added. `ticket.rs` explains the fields.
 local KEPT, REPORTED, CALLBACK = 'k', 'r', 'c'
 
+local ID = '%x%x%x%x%x%x%x%x%-%x%x%x%x%-%x%x%x%x%-%x%x%x%x%-%x%x%x%x%x%x%x%x%x%x%x%x'
+local TICKET = '^(' .. ID .. ') (%d+) (%d+) (%d+) (%a) ?(.*)$'
+
 local function write_ticket(job)
   return string.format('%s %d %d %d %s', job.id, job.bytes, job.attempts, job.crashes, job.kind)
 end
@@ -10,14 +13,14 @@ local function write_held(job) return write_ticket(job) .. ' ' .. job.lane end
 
 -- Damaged text still gets an id, so that it ends as a dead letter and does not stop its lane.
 local function damaged_ticket(text)
-  local id = string.match(text, '^%x%x%x%x%x%x%x%x%-%x%x%x%x%-%x%x%x%x%-%x%x%x%x%-' .. string.rep('%x', 12))
+  local id = string.match(text, '^' .. ID)
   id = id or string.gsub(redis.sha1hex(text), '^(........)(....)(....)(....)(............).*', '%1-%2-%3-%4-%5')
   return { id = id, bytes = 0, attempts = 0, crashes = 0, kind = KEPT, lane = 'unknown', damaged = true }
 end
 
 local function read_ticket(text)
-  local id, bytes, attempts, crashes, kind, lane = string.match(text, '^([%x-]+) (%d+) (%d+) (%d+) (%a) ?(.*)$')
-  if not id or #id ~= 36 then return damaged_ticket(text) end
+  local id, bytes, attempts, crashes, kind, lane = string.match(text, TICKET)
+  if not id then return damaged_ticket(text) end
   return { id = id, bytes = bytes + 0, attempts = attempts + 0, crashes = crashes + 0, kind = kind, lane = lane }
 end
 

@@ -1,0 +1,116 @@
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, ensure};
+use mongodb::{
+    Client, Database,
+    bson::{Document, doc},
+};
+
+use super::relay::{BODY_BYTES, CONNECTIONS, round};
+use crate::{
+    Options,
+    figures::{Samples, print_rounds},
+    load::{Request, send_all},
+    servers::{Deployment, Server, free_port, listening},
+    sink::Sink,
+    wire::Wire,
+};
+
+const EVENTS_A_JOB: usize = 3;
+const DOCUMENTS_TO_QUERY: usize = 1_000_000;
+
+struct WithHistory {
+    relayer: Deployment,
+    database: Database,
+    _mongo_files: Deployment,
+}
+
+impl WithHistory {
+    async fn start() -> anyhow::Result<Self> {
+        let files = Deployment::empty()?;
+        let (port, url) = (free_port()?, |port| format!("mongodb://127.0.0.1:{port}"));
+        let flags =
+            ["--bind_ip", "127.0.0.1", "--nounixsocket", "--port", &port.to_string(), "--dbpath", files.folder()?];
+        let mongod = Server::spawn("mongod", "mongod", &flags)?;
+        listening(port).await?;
+        let mut relayer = Deployment::relayer(&["--mongo-url", &url(port)]).await?;
+        relayer.servers.push(mongod);
+        Ok(Self { relayer, database: Client::with_uri_str(url(port)).await?.database("relayer"), _mongo_files: files })
+    }
+
+    async fn written(&self, jobs: usize) -> anyhow::Result<()> {
+        let (states, asked) = (self.database.collection::<Document>("states"), Instant::now());
+        while states.estimated_document_count().await? < (jobs * EVENTS_A_JOB) as u64 {
+            ensure!(asked.elapsed() < Duration::from_secs(600), "the history is not whole");
+            tokio::time::sleep(Duration::from_millis(100)).await;
+        }
+        Ok(())
+    }
+}
+
+pub async fn run(options: &Options) -> anyhow::Result<()> {
+    println!("\n{} POSTs of 1 KiB on {CONNECTIONS} connections, with and without history", options.requests);
+    let (mut off, mut on, mut drains, mut last) = (Vec::new(), Vec::new(), Vec::new(), None);
+    for _ in 0..options.rounds {
+        drop(last.take());
+        let sink = Sink::start(options.requests, 200)?;
+        off.push(round(&Deployment::relayer(&[]).await?, &sink, CONNECTIONS, BODY_BYTES).await?);
+
+        let (sink, system) = (Sink::start(options.requests, 200)?, WithHistory::start().await?);
+        let mut relayed = round(&system.relayer, &sink, CONNECTIONS, BODY_BYTES).await?;
+        let delivered_at = Instant::now();
+        system.written(options.requests).await?;
+        drains.push((delivered_at.elapsed().as_secs_f64(), relayed.seconds));
+        relayed.used = system.relayer.used()?;
+        on.push(relayed);
+        last = Some(system);
+    }
+    let (off, on) = (print_rounds("history off", &off), print_rounds("history on", &on));
+    let drain: Samples = drains.iter().map(|(drain, _)| *drain).collect();
+    let sustained: Samples =
+        drains.iter().map(|(drain, relaying)| options.requests as f64 / (drain + relaying)).collect();
+    println!(
+        "  on / off: {:.2}. The backlog then drained in {:.1} s; counting that, {:.2}",
+        on / off,
+        drain.median(),
+        sustained.median() / off
+    );
+    query(&last.context("no round ran")?, options.requests).await
+}
+
+async fn query(system: &WithHistory, jobs: usize) -> anyhow::Result<()> {
+    let more = (DOCUMENTS_TO_QUERY.div_ceil(EVENTS_A_JOB)).saturating_sub(jobs).max(1);
+    let sink = Sink::start(more, 200)?;
+    let request = Request::relay(sink.port, "x-relayer-topic: newer\r\n", BODY_BYTES);
+    send_all(system.relayer.port, &request, CONNECTIONS, more).await?;
+    system.written(jobs + more).await?;
+
+    println!("\nA page of up to 100 from {} documents", (jobs + more) * EVENTS_A_JOB);
+    let oldest = system.database.collection::<Document>("states").find_one(doc! {}).await?.context("no document")?;
+    let (of_job, mut wire) = (format!("/{}", oldest.get_str("id")?), Wire::connect(system.relayer.port).await?);
+    let profile = system.database.collection::<Document>("system.profile");
+    for query in [
+        "",
+        "?topic=undefined",
+        "?topic=none",
+        "?state=error",
+        "?topic=newer&state=completed&since=1h",
+        "?until=1h",
+        &of_job,
+    ] {
+        system.database.run_command(doc! {"profile": 2}).await?;
+        let asked = Instant::now();
+        wire.call(format!("GET /history{query} HTTP/1.1\r\nhost: localhost\r\n\r\n").as_bytes()).await?;
+        let millis = asked.elapsed().as_secs_f64() * 1000.0;
+        system.database.run_command(doc! {"profile": 0}).await?;
+
+        let (mut entries, mut keys, mut documents) = (profile.find(doc! {"ns": "relayer.states"}).await?, 0, 0);
+        while entries.advance().await? {
+            keys += entries.current().get_i32("keysExamined").unwrap_or(0);
+            documents += entries.current().get_i32("docsExamined").unwrap_or(0);
+        }
+        profile.drop().await?;
+        println!("  /history{query:<40}{millis:>6.1} ms, {keys} index keys and {documents} documents read");
+    }
+    Ok(())
+}

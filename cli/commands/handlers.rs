@@ -1,0 +1,53 @@
+use http::Method;
+use serde_json::Value;
+
+use crate::{
+    client::Client,
+    terminal::{cell, escaped, table},
+};
+
+#[derive(clap::Args)]
+pub struct Handlers {
+    #[command(subcommand)]
+    action: Option<Action>,
+    #[command(flatten)]
+    client: Client,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Retire a handler, and drop the events that only it has not read
+    Remove { name: String },
+}
+
+impl Handlers {
+    pub async fn run(&self) -> anyhow::Result<()> {
+        let client = &self.client;
+        match &self.action {
+            None => client.print(&client.call(Method::GET, &["handlers"], &[]).await?, listing),
+            Some(Action::Remove { name }) => {
+                client.print(&client.call(Method::DELETE, &["handlers", name], &[]).await?, |answer| {
+                    format!("Removed {} and the {} events that it had not read.", escaped(name), answer["dropped"])
+                });
+            }
+        }
+        Ok(())
+    }
+}
+
+fn listing(answer: &Value) -> String {
+    let Some(handlers) = answer["handlers"].as_array().filter(|handlers| !handlers.is_empty()) else {
+        return "No handler is registered.".to_owned();
+    };
+    let row = |handler: &Value| {
+        let lag = handler["lag_ms"].as_u64().unwrap_or(0) / 1000;
+        [
+            cell(&handler["name"]),
+            cell(&handler["backlog"]),
+            format!("{lag}s"),
+            cell(&handler["dropped"]),
+            cell(&handler["consumers"]),
+        ]
+    };
+    table(["NAME", "BACKLOG", "OLDEST", "DROPPED", "CONSUMERS"], handlers.iter().map(row))
+}

@@ -1,0 +1,91 @@
+use http::Method;
+use serde_json::{Value, json};
+
+use crate::{
+    client::Client,
+    config::ONE_CALL,
+    terminal::{cell, escaped, table},
+};
+
+const LARGEST_PAGE: usize = 1000;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = ONE_CALL)]
+pub struct History {
+    /// A job's id, for its timeline. Without it, the latest events of all jobs are listed
+    #[arg(conflicts_with_all = ["topic", "state", "since", "until", "limit"])]
+    id: Option<String>,
+    /// Only jobs with this topic
+    #[arg(long)]
+    topic: Option<String>,
+    /// Only these states, such as error or retrying,error
+    #[arg(long)]
+    state: Option<String>,
+    /// From this time: RFC 3339, a date (in UTC), or 2h for two hours ago
+    #[arg(long, value_name = "TIME")]
+    since: Option<String>,
+    /// Up to this time
+    #[arg(long, value_name = "TIME")]
+    until: Option<String>,
+    /// The most events to list
+    #[arg(long, default_value = "50", value_name = "COUNT", value_parser = clap::value_parser!(u32).range(1..=100_000))]
+    limit: u32,
+    #[command(flatten)]
+    client: Client,
+}
+
+impl History {
+    pub async fn run(&self) -> anyhow::Result<()> {
+        let path: Vec<&str> = ["history"].into_iter().chain(self.id.as_deref()).collect();
+        let filters = [("topic", &self.topic), ("state", &self.state), ("since", &self.since), ("until", &self.until)];
+        let limit = if self.id.is_some() { usize::MAX } else { self.limit as usize };
+        let (mut events, mut cursor) = (Vec::new(), Some(String::new()));
+        while let Some(from) = cursor.as_deref().filter(|_| events.len() < limit) {
+            let page_size = (limit - events.len()).min(LARGEST_PAGE).to_string();
+            let mut query = vec![("limit", page_size.as_str()), ("cursor", from)];
+            query.extend(filters.iter().filter_map(|(name, value)| Some((*name, value.as_deref()?))));
+            let mut page = self.client.call(Method::GET, &path, &query).await?;
+            events.extend(page["events"].as_array_mut().map(std::mem::take).unwrap_or_default());
+            cursor = page["cursor"].as_str().map(str::to_owned);
+        }
+        let has_more = cursor.is_some();
+        self.client.print(&json!({"events": events, "more": has_more}), |_| match &self.id {
+            Some(_) => timeline(&events),
+            None => listing(&events, has_more),
+        });
+        Ok(())
+    }
+}
+
+fn timeline(events: &[Value]) -> String {
+    let first = events.first().unwrap_or(&Value::Null);
+    let [method, target, topic, owner] =
+        [&first["task"]["method"], &first["task"]["target"], &first["topic"], &first["owner"]].map(cell);
+    let rows = events
+        .iter()
+        .map(|event| [cell(&event["date"]), cell(&event["state"]), cell(&event["attempt"]), detail(event)]);
+    let title = escaped(&format!("{method} {target}  (topic {topic}, user {owner})"));
+    format!("{title}\n\n{}", table(["TIME", "STATE", "ATTEMPT", "DETAIL"], rows))
+}
+
+fn listing(events: &[Value], has_more: bool) -> String {
+    if events.is_empty() {
+        return "No events match.".to_owned();
+    }
+    let row = |event: &Value| {
+        [cell(&event["date"]), cell(&event["id"]), cell(&event["topic"]), cell(&event["state"]), detail(event)]
+    };
+    let more = if has_more { "\nThere are older events; raise --limit to see them." } else { "" };
+    table(["TIME", "ID", "TOPIC", "STATE", "DETAIL"], events.iter().map(row)) + more
+}
+
+fn detail(event: &Value) -> String {
+    let result = &event["result"];
+    let facts = [&event["err"]["error"], &result["statusCode"], &result["callback_status"], &result["error"]];
+    match (event["state"].as_str(), facts.into_iter().find(|fact| !fact.is_null()), event["nextAttempt"].as_str()) {
+        (Some("pending"), ..) => format!("{} {}", cell(&event["task"]["method"]), cell(&event["task"]["target"])),
+        (_, Some(fact), Some(next)) => format!("{}; next attempt at {next}", cell(fact)),
+        (_, Some(fact), None) => cell(fact),
+        (_, None, _) => format!("on {}", cell(&event["idConsumer"])),
+    }
+}

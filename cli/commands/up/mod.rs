@@ -1,0 +1,156 @@
+mod welcome;
+
+use std::{path::PathBuf, time::Duration};
+
+use relayer_handlers::{HandlerEntry, Handlers, mongo::TYPE as HISTORY_HANDLER};
+use relayer_listener::Listener;
+use relayer_shared::{
+    settings::Settings,
+    store::{HandlerStatus, Store, StoreError},
+    units::Size,
+};
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    Process,
+    config::Tables,
+    private_server::{DataDir, PrivateServer, mongo, redis},
+    signals, terminal,
+};
+
+/// Long enough for other consumers to reconnect to a Redis that we have just started.
+const TIME_TO_REJOIN: Duration = Duration::from_millis(600);
+
+#[derive(Clone, clap::Args)]
+pub struct Up {
+    /// The folder that holds the data of the private Redis and MongoDB
+    #[arg(long, default_value = "relayer-data", value_name = "PATH")]
+    data_dir: PathBuf,
+
+    /// The private Redis's memory limit. Relays are refused from three quarters of it
+    #[arg(long, default_value = "1GiB", value_name = "SIZE", value_parser = Size::between(Size::mib(8), Size(usize::MAX)))]
+    max_memory: Size,
+
+    /// Keep no history, and start no private MongoDB
+    #[arg(long)]
+    no_history: bool,
+
+    #[command(flatten)]
+    shared: Settings,
+    #[command(flatten)]
+    listener: relayer_listener::Settings,
+    #[command(flatten)]
+    consumer: relayer_consumer::Settings,
+    #[command(flatten)]
+    history: relayer_handlers::Settings,
+    #[command(flatten)]
+    pub process: Process,
+}
+
+/// The private stores that were started.
+#[derive(Default)]
+struct Stores {
+    servers: Vec<PrivateServer>,
+    /// Why there is no history, when one was wanted.
+    lack: Option<Lack>,
+}
+
+#[derive(PartialEq)]
+enum Lack {
+    NotInstalled,
+    DidNotStart,
+}
+
+impl Up {
+    pub async fn run(&self, tables: Tables) -> anyhow::Result<()> {
+        let stopping = signals::stopping()?;
+        let needs_folder = self.shared.redis_url.is_none() || self.wants_private_mongo() && mongo::is_installed();
+        // Before the port, so that a second `relayer up` is told about the folder, the graver clash.
+        let folder = needs_folder.then(|| DataDir::lock(&self.data_dir)).transpose()?;
+        let listener = Listener::bind(self.listener.clone(), tables.users)?;
+
+        let mut up = self.clone();
+        let Some(stores) = stopping.run_until_cancelled(up.start_stores(folder.as_ref())).await.transpose()? else {
+            return Ok(());
+        };
+        let served = up.serve(listener, tables.handlers, stores.lack, stopping).await;
+        futures_util::future::join_all(stores.servers.into_iter().map(PrivateServer::stop)).await;
+        served
+    }
+
+    fn wants_private_mongo(&self) -> bool {
+        !self.no_history && self.history.mongo_url.is_none()
+    }
+
+    /// Sets the URLs of the stores that it starts.
+    async fn start_stores(&mut self, folder: Option<&DataDir>) -> anyhow::Result<Stores> {
+        let mut stores = Stores::default();
+        if let Some(folder) = folder.filter(|_| self.shared.redis_url.is_none()) {
+            let (server, url) = redis::start(folder, self.max_memory).await?;
+            stores.servers.push(server);
+            self.shared.redis_url = Some(url.into());
+        }
+        if !self.wants_private_mongo() {
+            self.history.mongo_url.take_if(|_| self.no_history);
+        } else if let Some(folder) = folder.filter(|_| mongo::is_installed()) {
+            match mongo::start(folder).await {
+                Ok((server, url)) => {
+                    stores.servers.push(server);
+                    self.history.mongo_url = Some(url.into());
+                }
+                // Relaying must not wait for history.
+                Err(error) => {
+                    tracing::error!("{error:#}");
+                    stores.lack = Some(Lack::DidNotStart);
+                }
+            }
+        } else {
+            stores.lack = Some(Lack::NotInstalled);
+        }
+        Ok(stores)
+    }
+
+    async fn serve(
+        &self,
+        listener: Listener,
+        mut entries: Vec<HandlerEntry>,
+        lack: Option<Lack>,
+        stopping: CancellationToken,
+    ) -> anyhow::Result<()> {
+        // A MongoDB that failed to start is still configured, so its events wait for it.
+        let mut spared: Vec<String> =
+            entries.iter().filter(|entry| entry.is_history()).map(HandlerEntry::name).collect();
+        spared.push(HISTORY_HANDLER.to_owned());
+        spared.retain(|_| lack == Some(Lack::DidNotStart));
+        entries.retain(|entry| !entry.is_history() || self.history.mongo_url.is_some());
+        let handlers = Handlers::new(self.history.clone(), entries)?;
+        spared.extend(handlers.registrations().into_iter().map(|handler| handler.name));
+
+        let welcome = welcome::text(self, listener.address()?, listener.mode(), lack);
+        // The consumer takes its share of open files first.
+        let consuming =
+            relayer_consumer::start(self.consumer.clone(), &self.shared, &handlers, stopping.clone()).await?;
+        let listening = listener.start(&self.shared, &handlers, stopping).await?;
+        if let Err(error) = retire_other_handlers(&self.shared, &spared).await {
+            tracing::warn!("cannot look for handlers that are no longer configured: {error}");
+        }
+        terminal::print(&welcome);
+        tokio::try_join!(tokio::spawn(consuming), tokio::spawn(listening))?;
+        Ok(())
+    }
+}
+
+/// One that another consumer runs is configured there, and stays.
+async fn retire_other_handlers(settings: &Settings, ours: &[String]) -> Result<(), StoreError> {
+    let store = Store::open(settings, &[], Vec::new()).await?;
+    let is_abandoned = |handler: &HandlerStatus| handler.consumers == 0 && !ours.contains(&handler.name);
+    if !store.tidy_handlers().await?.iter().any(is_abandoned) {
+        return Ok(());
+    }
+    tokio::time::sleep(TIME_TO_REJOIN).await;
+    for handler in store.tidy_handlers().await?.into_iter().filter(is_abandoned) {
+        let dropped = store.retire_handler(&handler.name).await?;
+        tracing::warn!(dropped, "retired handler {}, which is no longer configured", handler.name);
+    }
+    Ok(())
+}

@@ -1,0 +1,50 @@
+//! What `relayer up` prints once it serves.
+
+use std::net::{Ipv4Addr, SocketAddr};
+
+use relayer_shared::{job::Mode, mask::Mask};
+
+use super::{Lack, Up};
+use crate::{commands::consumer::Consumer, config, terminal::quoted};
+
+pub(super) fn text(up: &Up, mut address: SocketAddr, mode: Mode, lack: Option<Lack>) -> String {
+    if address.ip().is_unspecified() {
+        address.set_ip(Ipv4Addr::LOCALHOST.into());
+    }
+    let url = format!("http://{address}");
+    // Shared mode keeps jobs away from this machine.
+    let target = if mode == Mode::Local { format!("{url}/healthz") } else { "https://example.com/".to_owned() };
+    let (condition, token) = match mode {
+        Mode::Shared if !up.listener.allow_anonymous => {
+            (", with your token in RELAYER_TOKEN", r#" -H "X-Relayer-Token: $RELAYER_TOKEN""#)
+        }
+        _ => ("", ""),
+    };
+    let history = match (&up.history.mongo_url, lack) {
+        (Some(url), _) => format!("History is in MongoDB at {}", Mask::default().url(url.expose())),
+        (None, Some(Lack::NotInstalled)) => "There is no history, because mongod is not installed".to_owned(),
+        (None, Some(Lack::DidNotStart)) => "There is no history, because mongod did not start".to_owned(),
+        (None, None) => "History is off".to_owned(),
+    };
+    let consumer = consumer_command(up);
+    let blanks = if consumer.contains("***") { ", with your credentials in place of ***" } else { "" };
+    format!(
+        "\nRelayer is up at {url}\n{history}\n\n\
+         Relay a request{condition}:\n  \
+         curl{token} -H 'X-Relayer-Host: {target}' -H 'X-Relayer-Persistence: BODY' {}\n\
+         Read its result, with its id in place of ID:\n  curl{token} '{url}/response/ID?wait=10s'\n\
+         Add a consumer{blanks}:\n  {consumer}\n",
+        quoted(&url),
+    )
+}
+
+/// A consumer with this one's settings, since one with another lease or allow list would treat jobs differently.
+fn consumer_command(up: &Up) -> String {
+    let beside_us = std::env::current_exe().ok().map(|program| program.with_file_name("relayer-consumer"));
+    let program =
+        beside_us.filter(|path| path.exists()).map_or("relayer-consumer".into(), |path| path.display().to_string());
+    let mut words = vec![program, "--redis-url".to_owned(), up.shared.redis_url().to_owned()];
+    words.extend(up.history.mongo_url.iter().flat_map(|url| ["--mongo-url".to_owned(), url.expose().to_owned()]));
+    words.extend(config::given_flags::<Consumer>(&["redis_url", "mongo_url"]));
+    words.iter().map(|word| quoted(&Mask::default().url(word))).collect::<Vec<_>>().join(" ")
+}

@@ -1,0 +1,30 @@
+use std::ffi::OsString;
+
+use anyhow::{Context, ensure};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use tokio::net::UnixStream;
+
+use super::{DataDir, Launch, PrivateServer, find_program};
+
+const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'-').remove(b'_');
+
+pub fn is_installed() -> bool {
+    find_program(&["mongod"]).is_some()
+}
+
+/// Returns the running server and its URL.
+pub async fn start(data: &DataDir) -> anyhow::Result<(PrivateServer, String)> {
+    let program = find_program(&["mongod"]).context("mongod is not on the PATH")?;
+    let (folder, socket) = data.for_server("mongo")?;
+    let socket = socket.to_str().context("the data folder's path is not UTF-8")?;
+    ensure!(!socket.contains(','), "mongod cannot listen in a --data-dir whose path has a comma");
+    // Left to itself it takes half of the machine's memory, and writes statistics every second.
+    let fixed =
+        "--nounixsocket --quiet --wiredTigerCacheSizeGB 0.5 --setParameter diagnosticDataCollectionEnabled=false";
+    let mut arguments: Vec<OsString> = fixed.split(' ').chain(["--bind_ip", socket]).map(Into::into).collect();
+    arguments.extend(["--dbpath".into(), folder.clone().into()]);
+
+    let launch = Launch { name: "mongod", program, arguments, log: folder.join("log") };
+    let server = PrivateServer::start(launch, async || UnixStream::connect(socket).await.is_ok()).await?;
+    Ok((server, format!("mongodb://{}/relayer", utf8_percent_encode(socket, RESERVED))))
+}

@@ -1,0 +1,114 @@
+//! Feeds one handler its events. Consumers take turns, so that it gets them in order.
+
+use std::{pin::pin, time::Duration};
+
+use relayer_handlers::{Configured, Event};
+use relayer_shared::{
+    id::random_token,
+    mask::Mask,
+    store::{Hint, Store, Turn},
+    units::Millis,
+};
+use tokio::time::{sleep, timeout};
+use tokio_retry::strategy::ExponentialBackoff;
+use tokio_util::sync::CancellationToken;
+
+const MOST_EVENTS: usize = 2000;
+/// Behind the hint that there are events, and for a turn that another consumer has dropped.
+const POLL: Duration = Duration::from_millis(500);
+const LONGEST_BACKOFF: Duration = Duration::from_secs(5);
+/// How long a handler may go on catching up once its consumer has drained.
+const LAST_CALL: Duration = Duration::from_millis(1500);
+
+pub struct Feeder {
+    store: Store,
+    configured: Configured,
+    mask: Mask,
+    lease: Millis,
+    turn: Turn,
+    /// Halved after a failure, so that a handler that fails part way through a batch still gets ahead.
+    batch_size: usize,
+    is_prepared: bool,
+    is_retired: bool,
+}
+
+impl Feeder {
+    pub fn new(store: Store, configured: Configured, mask: Mask, lease: Millis) -> Self {
+        let turn = Turn { handler: configured.name.clone(), token: random_token() };
+        Self { store, configured, mask, lease, turn, batch_size: MOST_EVENTS, is_prepared: false, is_retired: false }
+    }
+
+    pub async fn run(mut self, closing: CancellationToken) {
+        tokio::select! {
+            () = self.feed(&closing) => {}
+            () = async { closing.cancelled().await; sleep(LAST_CALL).await } => {
+                // Or else the turn ends with its lease.
+                let _ = self.store.end_turn(&self.turn, None).await;
+            }
+        }
+    }
+
+    async fn feed(&mut self, closing: &CancellationToken) {
+        let backoff = ExponentialBackoff::from_millis(2).factor(50).max_delay(LONGEST_BACKOFF);
+        let (mut events, mut waits) = (self.store.watch(Hint::Events, None), None);
+        loop {
+            let is_last_call = closing.is_cancelled();
+            events.take_hint();
+            match self.feed_batch().await {
+                Ok(true) if waits.take().is_some() => {
+                    tracing::info!(handler = self.turn.handler, "a handler works again")
+                }
+                Ok(true) => {}
+                _ if is_last_call => return,
+                Ok(false) => _ = closing.run_until_cancelled(timeout(POLL, events.hinted())).await,
+                Err(error) => {
+                    // Reported once for each run of failures, or failing would feed the backlog.
+                    if waits.is_none() {
+                        self.store
+                            .report(format!("handler {} failed, and will be tried again: {error:#}", self.turn.handler))
+                            .await;
+                    }
+                    let wait = waits.get_or_insert_with(|| backoff.clone()).next().unwrap_or(LONGEST_BACKOFF);
+                    closing.run_until_cancelled(sleep(wait)).await;
+                }
+            }
+        }
+    }
+
+    /// Returns whether the handler took any events. An error is the handler's; the store logs its own.
+    async fn feed_batch(&mut self) -> anyhow::Result<bool> {
+        if !self.is_prepared {
+            self.configured.handler.handle(&[]).await?;
+            self.is_prepared = true;
+        }
+        let Ok(batch) = self.store.take_events(&self.turn, self.lease, self.batch_size).await else { return Ok(false) };
+        if !std::mem::replace(&mut self.is_retired, batch.is_none()) && self.is_retired {
+            tracing::warn!(
+                handler = self.turn.handler,
+                "a handler was removed; a restart with it configured brings it back"
+            );
+        }
+        let batch = batch.unwrap_or_default();
+        let (count, Some(last)) = (batch.events.len(), batch.events.last().map(|event| event.number)) else {
+            return Ok(false);
+        };
+
+        let mut events = Event::from_batch(batch, &self.mask, self.configured.bodies);
+        events.retain(|event| self.configured.wants(event));
+        let handled = if events.is_empty() { Ok(()) } else { self.handle_holding_turn(&events).await };
+        self.batch_size = if handled.is_ok() { self.batch_size * 2 } else { count / 2 }.clamp(1, MOST_EVENTS);
+        let is_noted = self.store.end_turn(&self.turn, handled.is_ok().then_some(last)).await.is_ok();
+        handled.map(|()| is_noted)
+    }
+
+    async fn handle_holding_turn(&mut self, events: &[Event]) -> anyhow::Result<()> {
+        let mut handling = pin!(self.configured.handler.handle(events));
+        loop {
+            match timeout(self.lease.duration() / 4, &mut handling).await {
+                Ok(handled) => return handled,
+                // Losing the turn only means that another consumer repeats these events.
+                Err(_) => _ = self.store.extend_turn(&self.turn, self.lease).await,
+            }
+        }
+    }
+}

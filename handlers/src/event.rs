@@ -1,0 +1,215 @@
+//! An event as handlers get it: joined with its job, and with credentials masked.
+
+use std::{collections::HashMap, sync::Arc};
+
+use bytes::Bytes;
+use relayer_shared::{
+    event::EventKind,
+    headers::Headers,
+    id::JobId,
+    job::{Job, PREVIEW_BYTES, Source, prefix},
+    mask::Mask,
+    outcome::{Outcome, Response},
+    store::{EventBatch, LoggedEvent},
+    view::{self, Body, HeaderObject, NO_TOPIC},
+};
+use serde::{Serialize, Serializer, ser::SerializeMap};
+
+/// It serializes to the shape that `docs/handlers.md` describes.
+#[derive(Clone, Debug)]
+pub struct Event {
+    /// Rises with each event, so it orders one job's events and tells a repeat.
+    pub seq: i64,
+    /// Unix milliseconds.
+    pub date: i64,
+    pub state: EventKind,
+    /// A callback's events have its parent's id. A system error may have none.
+    pub id: Option<JobId>,
+    pub topic: String,
+    pub task: Option<Arc<Task>>,
+    pub is_callback: bool,
+    /// From 1, or 0 before the first.
+    pub attempt: u32,
+    pub consumer: Option<Arc<str>>,
+    pub outcome: Outcome,
+    /// When a retry is due, in Unix milliseconds.
+    pub next_attempt: Option<i64>,
+}
+
+/// The request of an event's job.
+#[derive(Debug)]
+pub struct Task {
+    pub id: JobId,
+    pub owner: String,
+    pub topic: Option<String>,
+    pub method: String,
+    pub http_version: String,
+    /// The path and query that the listener was sent.
+    pub url: String,
+    /// Where it is delivered.
+    pub target: String,
+    pub headers: Headers,
+    pub body: Option<Bytes>,
+    pub is_truncated: bool,
+}
+
+impl Event {
+    pub fn from_batch(batch: EventBatch, mask: &Mask, with_bodies: bool) -> Vec<Self> {
+        let tasks: HashMap<_, _> =
+            batch.jobs.into_iter().map(|(id, job)| (id, Arc::new(Task::new(id, job, mask, with_bodies)))).collect();
+        let event = |LoggedEvent { number, date, id, attempt, change }| {
+            let task = id.and_then(|id| tasks.get(&id)).cloned();
+            let mut outcome: Outcome = change.outcome;
+            if let Some(response) = &mut outcome.response {
+                response.headers = response.headers.as_ref().map(|headers| mask.headers(headers));
+                response.body.take_if(|_| !with_bodies);
+            }
+            Self {
+                seq: number,
+                date,
+                state: change.kind,
+                id: task.as_ref().map(|task| task.id).or(id),
+                topic: task.as_ref().and_then(|task| task.topic.as_deref()).unwrap_or(NO_TOPIC).to_owned(),
+                is_callback: task.as_ref().is_some_and(|task| Some(task.id) != id),
+                task,
+                attempt,
+                consumer: change.consumer,
+                outcome,
+                next_attempt: change.retry_in.map(|wait| date + wait.0 as i64),
+            }
+        };
+        batch.events.into_iter().map(event).collect()
+    }
+
+    /// Writes the fields into an object that may have others. `date` gives dates the form that the format has for them.
+    pub fn write<M: SerializeMap, D: Serialize>(
+        &self,
+        object: &mut M,
+        date: impl Fn(i64) -> D,
+    ) -> Result<(), M::Error> {
+        object.serialize_entry("id", &self.id.map(|id| id.to_string()))?;
+        object.serialize_entry("topic", &self.topic)?;
+        object.serialize_entry("state", self.state.name())?;
+        object.serialize_entry("date", &date(self.date))?;
+        object.serialize_entry("seq", &self.seq)?;
+        if let Some(task) = &self.task {
+            object.serialize_entry("owner", &task.owner)?;
+            if self.state.is_state() {
+                object.serialize_entry("task", &task.view())?;
+            }
+        }
+        if self.attempt > 0 {
+            object.serialize_entry("attempt", &i32::try_from(self.attempt).unwrap_or(i32::MAX))?;
+        }
+        if let Some(consumer) = &self.consumer {
+            object.serialize_entry("idConsumer", &**consumer)?;
+        }
+        if let Some(next) = self.next_attempt {
+            object.serialize_entry("nextAttempt", &date(next))?;
+        }
+        if self.is_callback && !self.state.is_state() {
+            object.serialize_entry("callback", &true)?;
+        }
+        self.write_outcome(object)
+    }
+
+    fn write_outcome<M: SerializeMap>(&self, object: &mut M) -> Result<(), M::Error> {
+        let failure = self.outcome.error.as_deref().map(|error| Failure { result_ok: false, error });
+        match self.state {
+            EventKind::Pending | EventKind::Processing => Ok(()),
+            EventKind::AttemptError | EventKind::SystemError => object.serialize_entry("err", &failure),
+            EventKind::CallbackState => {
+                object.serialize_entry("err", &failure)?;
+                object.serialize_entry("result", &CallbackResult::new(&self.outcome))
+            }
+            EventKind::Retrying | EventKind::Completed | EventKind::Error | EventKind::PersistenceState => {
+                // Storing a result does not fail, whatever the result says.
+                object.serialize_entry("err", &failure.filter(|_| self.state != EventKind::PersistenceState))?;
+                let result = self.id.map(|id| view::Report::of_outcome(id, Some(&self.topic), &self.outcome));
+                object.serialize_entry("result", &result)
+            }
+        }
+    }
+}
+
+impl Serialize for Event {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut object = serializer.serialize_map(None)?;
+        self.write(&mut object, view::date)?;
+        object.end()
+    }
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Failure<'a> {
+    result_ok: bool,
+    error: &'a str,
+}
+
+#[derive(Serialize)]
+#[serde(untagged)]
+enum CallbackResult<'a> {
+    Answered { callback_status: u16 },
+    Failed { callback_err: Option<&'a str> },
+}
+
+impl<'a> CallbackResult<'a> {
+    fn new(outcome: &'a Outcome) -> Self {
+        match outcome.response {
+            Some(Response { status, .. }) => Self::Answered { callback_status: status },
+            None => Self::Failed { callback_err: outcome.error.as_deref() },
+        }
+    }
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct TaskView<'a> {
+    id: String,
+    method: &'a str,
+    http_version: &'a str,
+    url: &'a str,
+    target: &'a str,
+    headers: HeaderObject<'a>,
+    #[serde(flatten)]
+    body: Option<Body<'a>>,
+}
+
+impl Task {
+    fn new(id: JobId, job: Job, mask: &Mask, with_body: bool) -> Self {
+        let (id, job) = match job.source {
+            Source::Callback(parent) => (parent.id, Job { body: parent.body, ..parent.job }),
+            _ => (id, job),
+        };
+        let job = job.masked(mask);
+        let (url, http_version) = match job.source {
+            Source::Relay { path, http_version } => (path, http_version),
+            _ => ("/".to_owned(), "1.1".to_owned()),
+        };
+        Self {
+            id,
+            owner: job.owner,
+            topic: job.topic,
+            method: job.method,
+            http_version,
+            url,
+            target: job.url,
+            headers: job.headers,
+            body: with_body.then(|| prefix(&job.body, PREVIEW_BYTES)),
+            is_truncated: job.body_len > PREVIEW_BYTES,
+        }
+    }
+
+    fn view(&self) -> TaskView<'_> {
+        TaskView {
+            id: self.id.to_string(),
+            method: &self.method,
+            http_version: &self.http_version,
+            url: &self.url,
+            target: &self.target,
+            headers: HeaderObject::new(&self.headers),
+            body: self.body.as_ref().map(|body| Body::new(body, self.is_truncated)),
+        }
+    }
+}

@@ -1,0 +1,43 @@
+//! Event handlers. `docs/handlers.md` shows how to add one.
+
+mod entry;
+mod event;
+mod exec;
+pub mod mongo;
+mod settings;
+
+pub use anyhow;
+pub use async_trait::async_trait;
+pub use entry::{Configured, HandlerEntry, Handlers};
+pub use event::{Event, Task};
+pub use settings::Settings;
+
+/// Each handler's `type` in the config file, and the function that builds it.
+const TYPES: &[(&str, Build)] = &[("exec", exec::build), (mongo::TYPE, mongo::build)];
+
+type Build = fn(&Setup) -> anyhow::Result<Box<dyn Handler>>;
+
+#[async_trait]
+pub trait Handler: Send {
+    /// `Ok` means that these events are safe. After an error, or a crash, they come again.
+    /// The first batch is empty, so that a handler can get ready or fail early.
+    async fn handle(&mut self, events: &[Event]) -> anyhow::Result<()>;
+}
+
+/// What a handler is built from.
+pub struct Setup<'a> {
+    pub name: &'a str,
+    pub settings: &'a Settings,
+    options: &'a serde_json::Map<String, serde_json::Value>,
+}
+
+impl Setup<'_> {
+    /// The keys of the handler's entry that only its type knows.
+    pub fn options<T: serde::de::DeserializeOwned>(&self) -> anyhow::Result<T> {
+        Ok(serde_json::from_value(self.options.clone().into())?)
+    }
+}
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/handlers.md")]
+struct Manual;

@@ -1,0 +1,68 @@
+use std::time::Duration;
+
+use anyhow::anyhow;
+use mongodb::{
+    Client, Collection,
+    bson::RawDocumentBuf,
+    options::{ClientOptions, ConnectionString, ServerAddress},
+};
+use tokio::{sync::OnceCell, time::timeout};
+
+use crate::Settings;
+
+/// The driver would wait 30 seconds for a server that is away.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
+const DEFAULT_PORT: u16 = 27017;
+
+pub struct Database {
+    url: ConnectionString,
+    settings: Settings,
+    /// Made at first use, since a `mongodb+srv://` URL needs DNS, and relaying must start without it.
+    collections: OnceCell<Collections>,
+}
+
+pub(super) struct Collections {
+    pub states: Collection<RawDocumentBuf>,
+    pub errors: Collection<RawDocumentBuf>,
+}
+
+impl Database {
+    /// `None` without `--mongo-url`.
+    pub fn new(settings: &Settings) -> anyhow::Result<Option<Self>> {
+        let Some(url) = &settings.mongo_url else { return Ok(None) };
+        // The driver's message may quote the password.
+        let url = ConnectionString::parse(url.expose()).map_err(|_| {
+            anyhow!(
+                "--mongo-url must read mongodb://[user:password@]host[:port][/database][?options] or mongodb+srv://..., \
+                 with special characters percent-encoded and only options that MongoDB knows"
+            )
+        })?;
+        Ok(Some(Self { url, settings: settings.clone(), collections: OnceCell::new() }))
+    }
+
+    /// The hosts and ports that the URL leads to, as far as they can be found now.
+    pub async fn addresses(&self) -> Vec<(String, u16)> {
+        let options = timeout(CONNECT_TIMEOUT, ClientOptions::parse(self.url.clone())).await;
+        let hosts = options.ok().and_then(Result::ok).map(|options| options.hosts).unwrap_or_default();
+        let address = |host| match host {
+            ServerAddress::Tcp { host, port } => Some((host, port.unwrap_or(DEFAULT_PORT))),
+            _ => None,
+        };
+        hosts.into_iter().filter_map(address).collect()
+    }
+
+    pub(super) async fn collections(&self) -> mongodb::error::Result<&Collections> {
+        let connect = async || {
+            let mut options = ClientOptions::parse(self.url.clone()).await?;
+            options.server_selection_timeout.get_or_insert(CONNECT_TIMEOUT);
+            options.app_name.get_or_insert_with(|| "relayer".to_owned());
+            // Redis forgets an event once we confirm it, so by then MongoDB must have it on disk.
+            options.write_concern.get_or_insert_default().journal.get_or_insert(true);
+            let client = Client::with_options(options)?;
+            let database = client.default_database().unwrap_or_else(|| client.database("relayer"));
+            let Settings { mongo_states, mongo_errors, .. } = &self.settings;
+            Ok(Collections { states: database.collection(mongo_states), errors: database.collection(mongo_errors) })
+        };
+        self.collections.get_or_try_init(connect).await
+    }
+}

@@ -1,0 +1,140 @@
+//! Queries of the history. Users' text goes in only as a value to compare with, never as an operator.
+
+use std::time::Duration;
+
+use mongodb::{
+    bson::{Document, RawBsonRef, RawDocument, doc, oid::ObjectId},
+    options::Hint,
+};
+use relayer_shared::{event::EventKind, id::JobId, view};
+use serde_json::Value;
+use tokio::time::timeout;
+
+use super::{Database, document_id, indexes};
+
+const QUERY_TIMEOUT: Duration = Duration::from_secs(10);
+/// Documents can be large, and a page may end before it has used them all.
+const DOCUMENTS_A_TRIP: usize = 50;
+
+#[derive(Debug)]
+pub enum HistoryError {
+    BadCursor,
+    /// With the cause, for the log.
+    Away(String),
+}
+
+/// Times are Unix milliseconds, both included.
+#[derive(Default)]
+pub struct Filter<'a> {
+    pub owner: Option<&'a str>,
+    pub topic: Option<&'a str>,
+    /// Empty for all.
+    pub states: Vec<EventKind>,
+    pub since: Option<i64>,
+    pub until: Option<i64>,
+}
+
+#[derive(Default, serde::Serialize)]
+pub struct Page {
+    pub events: Vec<Value>,
+    /// Where the next page starts, if there is one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cursor: Option<String>,
+}
+
+impl Page {
+    /// A page ends early once it holds this much.
+    pub const MOST_BYTES: usize = 4 << 20;
+}
+
+struct Query {
+    filter: Document,
+    index: Document,
+    /// The field that orders the results and makes the cursor, and its direction.
+    order: (&'static str, i32),
+}
+
+impl Database {
+    /// One job's states, oldest first.
+    pub async fn history_of(
+        &self,
+        id: JobId,
+        owner: Option<&str>,
+        cursor: Option<&str>,
+        limit: usize,
+    ) -> Result<Page, HistoryError> {
+        let after: i64 = cursor.map_or(Ok(-1), str::parse).map_err(|_| HistoryError::BadCursor)?;
+        let mut filter = doc! {"id": id.to_string(), "seq": {"$gt": after}};
+        filter.extend(owner.map(|owner| ("owner".to_owned(), owner.into())));
+        self.page(Query { filter, index: indexes::by_job(), order: ("seq", 1) }, limit).await
+    }
+
+    /// The states of all jobs that match, newest first.
+    pub async fn search(&self, wanted: &Filter<'_>, cursor: Option<&str>, limit: usize) -> Result<Page, HistoryError> {
+        let cursor = cursor.map(ObjectId::parse_str).transpose().map_err(|_| HistoryError::BadCursor)?;
+        let end = document_id::first_at(wanted.until.map_or(i64::MAX, |until| until + 1));
+        let range = doc! {"$gte": document_id::first_at(wanted.since.unwrap_or(0)), "$lt": cursor.map_or(end, |cursor| cursor.min(end))};
+        let states = if wanted.states.is_empty() { EventKind::STATES } else { &wanted.states };
+        let mut filter =
+            doc! {"state": {"$in": states.iter().map(|state| state.name()).collect::<Vec<_>>()}, "_id": range};
+        for (field, value) in [("owner", wanted.owner), ("topic", wanted.topic)] {
+            filter.extend(value.map(|value| (field.to_owned(), value.into())));
+        }
+        let index = indexes::for_listing(wanted.owner.is_some(), wanted.topic.is_some());
+        self.page(Query { filter, index, order: ("_id", -1) }, limit).await
+    }
+
+    async fn page(&self, query: Query, limit: usize) -> Result<Page, HistoryError> {
+        let page = timeout(QUERY_TIMEOUT, self.read_page(query, limit)).await;
+        page.map_err(|late| HistoryError::Away(late.to_string()))?
+            .map_err(|error| HistoryError::Away(error.kind.to_string()))
+    }
+
+    async fn read_page(
+        &self,
+        Query { filter, index, order: (key, direction) }: Query,
+        limit: usize,
+    ) -> mongodb::error::Result<Page> {
+        let find = self.collections().await?.states.find(filter).hint(Hint::Keys(index)).sort(doc! {key: direction});
+        let mut found = find
+            .limit(limit as i64 + 1)
+            .batch_size(DOCUMENTS_A_TRIP.min(limit + 1) as u32)
+            .max_time(QUERY_TIMEOUT)
+            .await?;
+        let (mut page, mut bytes, mut last) = (Page::default(), 0, None);
+        while found.advance().await? {
+            if page.events.len() == limit || bytes >= Page::MOST_BYTES {
+                page.cursor = last;
+                break;
+            }
+            let document = found.current();
+            last = match document.get(key)? {
+                Some(RawBsonRef::ObjectId(id)) => Some(id.to_hex()),
+                seq => seq.map(|seq| json(seq).to_string()),
+            };
+            bytes += document.as_bytes().len();
+            page.events.push(object(document, "_id"));
+        }
+        Ok(page)
+    }
+}
+
+/// The driver's own conversion would take a header named `$date` for a date.
+fn json(value: RawBsonRef<'_>) -> Value {
+    match value {
+        RawBsonRef::String(text) => text.into(),
+        RawBsonRef::Int32(number) => number.into(),
+        RawBsonRef::Int64(number) => number.into(),
+        RawBsonRef::Double(number) => number.into(),
+        RawBsonRef::Boolean(truth) => truth.into(),
+        RawBsonRef::DateTime(date) => view::date(date.timestamp_millis()).into(),
+        RawBsonRef::Array(items) => items.into_iter().flatten().map(json).collect(),
+        RawBsonRef::Document(document) => object(document, ""),
+        _ => Value::Null,
+    }
+}
+
+fn object(document: &RawDocument, without: &str) -> Value {
+    let fields = document.iter().flatten().filter(|(name, _)| name.as_str() != without);
+    fields.map(|(name, value)| (name.as_str().to_owned(), json(value))).collect()
+}

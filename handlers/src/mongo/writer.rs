@@ -1,0 +1,86 @@
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, anyhow};
+use mongodb::{
+    Collection,
+    bson::{DateTime, RawDocumentBuf},
+    error::{ErrorKind, InsertManyError, Result},
+};
+use relayer_shared::units::Millis;
+use serde::{Deserialize, Serialize, Serializer, ser::SerializeMap};
+use tokio::time::timeout;
+
+use super::{Database, document_id, indexes};
+use crate::{Event, Handler, Setup, async_trait};
+
+const DUPLICATE_KEY: i32 = 11000;
+/// The driver would wait for ever on a server that has frozen.
+const WRITE_TIMEOUT: Duration = Duration::from_secs(60);
+/// Indexes are checked this often while events come, in case a collection was dropped.
+const INDEX_CHECK_INTERVAL: Duration = Duration::from_secs(10);
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct NoOptions {}
+
+struct Writer {
+    database: Database,
+    ttl: Option<Millis>,
+    indexed_at: Option<Instant>,
+}
+
+pub fn build(setup: &Setup) -> anyhow::Result<Box<dyn Handler>> {
+    let NoOptions {} = setup.options()?;
+    let database = Database::new(setup.settings)?.context("it needs --mongo-url")?;
+    Ok(Box::new(Writer { database, ttl: setup.settings.history_ttl, indexed_at: None }))
+}
+
+#[async_trait]
+impl Handler for Writer {
+    async fn handle(&mut self, events: &[Event]) -> anyhow::Result<()> {
+        let written = timeout(WRITE_TIMEOUT, self.write(events)).await.context("MongoDB did not answer")?;
+        written.map_err(|error| anyhow!("MongoDB: {:.300}", error.kind.to_string()))
+    }
+}
+
+impl Writer {
+    async fn write(&mut self, events: &[Event]) -> Result<()> {
+        let collections = self.database.collections().await?;
+        if self.indexed_at.is_none_or(|at| at.elapsed() > INDEX_CHECK_INTERVAL) {
+            indexes::ensure(collections, self.ttl).await?;
+            self.indexed_at = Some(Instant::now());
+        }
+        let (states, errors) = events.iter().map(Stored).partition(|stored| stored.0.state.is_state());
+        tokio::try_join!(insert(&collections.states, states), insert(&collections.errors, errors)).map(drop)
+    }
+}
+
+/// Documents that are there already were written before a crash.
+async fn insert(collection: &Collection<RawDocumentBuf>, documents: Vec<Stored<'_>>) -> Result<()> {
+    if documents.is_empty() {
+        return Ok(());
+    }
+    let Err(error) = collection.clone_with_type::<Stored>().insert_many(documents).ordered(false).await else {
+        return Ok(());
+    };
+    match &*error.kind {
+        ErrorKind::InsertMany(InsertManyError { write_errors: Some(refusals), write_concern_error: None, .. })
+            if refusals.iter().all(|refusal| refusal.code == DUPLICATE_KEY) =>
+        {
+            Ok(())
+        }
+        _ => Err(error),
+    }
+}
+
+/// Written straight to BSON, so that a header named `$date` is only a name.
+struct Stored<'a>(&'a Event);
+
+impl Serialize for Stored<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> std::result::Result<S::Ok, S::Error> {
+        let mut document = serializer.serialize_map(None)?;
+        document.serialize_entry("_id", &document_id::of(self.0))?;
+        self.0.write(&mut document, DateTime::from_millis)?;
+        document.end()
+    }
+}

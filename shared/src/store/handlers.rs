@@ -1,0 +1,70 @@
+//! The handlers that the store knows, and how far behind each is.
+
+use redis::{RedisResult, aio::MultiplexedConnection};
+
+use super::{Store, StoreError, script};
+use crate::units::Millis;
+
+#[derive(Clone, Debug)]
+pub struct Registration {
+    pub name: String,
+    /// Past this many waiting events, the oldest are dropped.
+    pub max_backlog: Option<u64>,
+}
+
+pub struct HandlerStatus {
+    pub name: String,
+    pub backlog: u64,
+    /// How long its oldest event has waited.
+    pub lag: Millis,
+    pub dropped: u64,
+    /// How many live consumers run it.
+    pub consumers: u64,
+}
+
+pub(super) async fn register(
+    connection: &mut MultiplexedConnection,
+    format_key: &str,
+    handlers: &[Registration],
+    is_starting: bool,
+) -> RedisResult<()> {
+    let arguments = |command: &mut redis::Cmd| {
+        command.arg(is_starting);
+        for handler in handlers {
+            command.arg(&handler.name).arg(handler.max_backlog.map(|most| most.to_string()).unwrap_or_default());
+        }
+    };
+    script::HANDLERS_REGISTER.run(connection, format_key, arguments).await
+}
+
+type Row = (String, u64, u64, u64, u64, u64);
+
+impl Store {
+    /// Every handler by name, after enforcing `max_backlog` and trimming what all of them have.
+    pub async fn tidy_handlers(&self) -> Result<Vec<HandlerStatus>, StoreError> {
+        loop {
+            let (has_more, mut rows): (bool, Vec<Row>) = self.link.run(&script::HANDLERS_TIDY, |_| {}).await?;
+            for (handler, _, _, dropped, ..) in rows.iter().filter(|row| row.3 > 0) {
+                tracing::warn!(handler, dropped, "a handler is past its max_backlog; dropped its oldest events");
+            }
+            if !has_more {
+                rows.sort();
+                let status = |(name, backlog, lag, _, dropped, consumers)| HandlerStatus {
+                    name,
+                    backlog,
+                    lag: Millis(lag),
+                    dropped,
+                    consumers,
+                };
+                return Ok(rows.into_iter().map(status).collect());
+            }
+        }
+    }
+
+    /// Returns the backlog that it had, or `None` if there is no such handler.
+    pub async fn retire_handler(&self, name: &str) -> Result<Option<u64>, StoreError> {
+        let backlog = self.link.run(&script::HANDLERS_REMOVE, |command| _ = command.arg(name)).await?;
+        self.tidy_handlers().await?;
+        Ok(backlog)
+    }
+}

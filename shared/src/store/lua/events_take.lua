@@ -1,0 +1,33 @@
+-- Reads a handler's next events, and gives the caller that handler's turn so that no other consumer reads them.
+-- With nothing to read, or when it is another's turn, it writes nothing.
+-- Arguments: name, the caller's token, lease in ms, most events, bytes of each body.
+-- Returns nothing if the handler is unknown, or: the first event's number, the entries, and pairs of job id and
+--   preview.
+local MOST_BYTES, STEP = 2 * 1024 * 1024, 32
+
+local name, token, lease_ms = next_argument(), next_argument(), next_argument()
+local most, body_bytes = next_number(), next_number()
+local cursor = tonumber(redis.call('HGET', keys.cursors, name))
+if not cursor then return false end
+if (redis.call('GET', turn_key(name)) or token) ~= token then return { cursor, {}, {} } end
+
+local offset = cursor - log_start()
+local entries, previews, is_previewed, bytes = {}, {}, {}, 0
+while #entries < most and bytes < MOST_BYTES do
+  local first = offset + #entries
+  local slice = redis.call('LRANGE', keys.events, first, first + math.min(STEP, most - #entries) - 1)
+  if #slice == 0 then break end
+  for _, entry in ipairs(slice) do
+    if bytes >= MOST_BYTES then break end
+    local id = string.match(entry, '^%d+ (%x[%x-]*) ')
+    if id and not is_previewed[id] then
+      local record = preview(id, body_bytes)
+      is_previewed[id], previews[#previews + 1], previews[#previews + 2] = true, id, record
+      bytes = bytes + #record
+    end
+    entries[#entries + 1], bytes = entry, bytes + #entry
+  end
+end
+
+if #entries > 0 then redis.call('SET', turn_key(name), token, 'PX', lease_ms) end
+return { cursor, entries, previews }

@@ -1,0 +1,48 @@
+-- The log of events that handlers read. An entry is `<ms> <job id or -> <attempt> <change>`, and its number is
+-- its place since the log began. Entries refer to a job's record, which therefore stays until they are trimmed.
+local is_recording = redis.call('EXISTS', keys.cursors) == 1
+local new_events = {}
+
+local function log_start() return tonumber(redis.call('HGET', keys.usage, 'events_trimmed')) or 0 end
+local function log_end() return log_start() + redis.call('LLEN', keys.events) end
+
+local function add_event(id, attempt, change)
+  if is_recording then new_events[#new_events + 1] = now_ms .. ' ' .. id .. ' ' .. attempt .. ' ' .. change end
+end
+
+-- Only a handler that had caught up needs a hint.
+local function write_events()
+  if #new_events == 0 then return end
+  local old_end = whole(log_end())
+  call_with(new_events, 'RPUSH', keys.events)
+  new_events = {}
+  for _, cursor in ipairs(redis.call('HVALS', keys.cursors)) do
+    if cursor == old_end then return hint('events', '') end
+  end
+end
+
+local function delete_records(ids)
+  for index, id in ipairs(ids) do ids[index] = job_key(id) end
+  call_with(ids, 'DEL')
+end
+
+-- For jobs that only events may still refer to. Call it after `write_events`.
+local function free_records(ids)
+  if #ids == 0 then return end
+  if is_recording then
+    redis.call('RPUSH', keys.spent, whole(log_end()) .. ' ' .. table.concat(ids, ' '))
+  else
+    delete_records(ids)
+  end
+end
+
+-- Returns each handler's cursor by name, and the name of the one that is furthest behind.
+local function read_cursors()
+  local fields, cursors, slowest = redis.call('HGETALL', keys.cursors), {}, nil
+  for index = 1, #fields, 2 do
+    local name, cursor = fields[index], tonumber(fields[index + 1])
+    cursors[name] = cursor
+    if not slowest or cursor < cursors[slowest] then slowest = name end
+  end
+  return cursors, slowest
+end
