@@ -26,6 +26,6 @@ lint:
 
 # Scenarios and options go in ARGS; see ARGS=--help.
 bench:
-	@scripts/install.sh cc cargo redis-server mongod nginx
+	@scripts/install.sh cc cargo redis-server mongod nginx nats-server
 	cargo build --locked --release --workspace
 	@target/release/relayer-bench $(ARGS)

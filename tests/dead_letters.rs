@@ -45,7 +45,7 @@ async fn the_list_pages_newest_first() {
         cursor = page["cursor"].clone();
     }
     assert_eq!(listed, ids);
-    assert_contains(&system.api.get("/dead?limt=2").await.errors(400), "did you mean limit?");
+    assert_contains(&system.api.get("/dead?limt=2").await.errors(400), "this path takes limit, cursor");
 }
 
 #[tokio::test]

@@ -1,6 +1,6 @@
 use crate::harness::*;
 
-async fn echo(flags: &[&str]) -> (Process, String) {
+pub async fn echo(flags: &[&str]) -> (Process, String) {
     let port = free_port().to_string();
     let echo = Process::spawn(RELAYER, &[&["echo", "--listen", &port], flags].concat());
     echo.prints("echoing").await;

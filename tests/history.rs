@@ -63,7 +63,10 @@ async fn each_state_has_its_document() {
             "persistence_state",
             doc! {"attempt": 2, "err": &null, "result": {"id": &id, "topic": "billing", "statusCode": 201}},
         ),
-        expect("callback_state", doc! {"attempt": 1, "err": &null, "result": {"callback_status": 202}}),
+        expect(
+            "callback_state",
+            doc! {"attempt": 1, "err": &null, "callback": format!("{}/", callback.url), "result": {"callback_status": 202}},
+        ),
     ];
     assert_eq!(states.into_iter().map(fixed_part).collect::<Vec<_>>(), expected);
     let errors: Vec<_> = mongo.find("errors", doc! {}).await.into_iter().map(fixed_part).collect();
@@ -147,7 +150,7 @@ async fn no_credential_is_in_any_document() {
     let api = system.api.with_token("hunter2");
     let id = api.send("POST", "/a?password=hunter2", &headers, "").await.id();
     until("the callback has failed", async || {
-        !mongo.find("errors", doc! {"id": &id, "callback": true}).await.is_empty()
+        !mongo.find("errors", doc! {"id": &id, "callback": {"$exists": true}}).await.is_empty()
     })
     .await;
     until("it is in the history", async || {

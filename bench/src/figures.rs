@@ -1,8 +1,8 @@
 //! Turning samples into printed figures.
 
-use std::fs;
+use std::{fs, time::Instant};
 
-use crate::servers::Used;
+use crate::servers::{Deployment, Used};
 
 pub fn machine() -> String {
     let info = fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
@@ -37,15 +37,29 @@ pub struct Round {
     pub used: Vec<(&'static str, Used)>,
 }
 
+impl Round {
+    /// It ends now, and counts only the CPU that was used after `before`.
+    pub fn since(
+        start: Instant,
+        operations: usize,
+        before: &[(&str, Used)],
+        deployment: &Deployment,
+    ) -> anyhow::Result<Self> {
+        let (seconds, mut used) = (start.elapsed().as_secs_f64(), deployment.used()?);
+        used.iter_mut().zip(before).for_each(|((_, now), (_, before))| now.cpu_seconds -= before.cpu_seconds);
+        Ok(Self { operations, seconds, used })
+    }
+}
+
 /// Prints the rate with its spread, and each process's costs. Returns the median rate.
 pub fn print_rounds(name: &str, rounds: &[Round]) -> f64 {
     let rates: Samples = rounds.iter().map(|round| round.operations as f64 / round.seconds).collect();
-    println!("  {name:<28}{:>9.0}/s  ({:.0} to {:.0})", rates.median(), rates.percentile(0), rates.percentile(100));
+    println!("  {name:<32}{:>9.0}/s  ({:.0} to {:.0})", rates.median(), rates.percentile(0), rates.percentile(100));
     for (index, (process, _)) in rounds.iter().take(1).flat_map(|round| &round.used).enumerate() {
         let cpu: Samples =
             rounds.iter().map(|round| round.used[index].1.cpu_seconds * 1e6 / round.operations as f64).collect();
         let memory: Samples = rounds.iter().map(|round| round.used[index].1.peak_megabytes).collect();
-        println!("    {process:<26}{:>9.1} µs of CPU each, {:.0} MB at most", cpu.median(), memory.percentile(100));
+        println!("    {process:<30}{:>9.1} µs of CPU each, {:.0} MB at most", cpu.median(), memory.percentile(100));
     }
     rates.median()
 }

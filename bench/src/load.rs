@@ -8,27 +8,39 @@ use crate::wire::Wire;
 
 pub const NUMBER_DIGITS: usize = 10;
 
-/// A POST whose body starts with a number.
+/// A POST with a number in its body.
 #[derive(Clone)]
 pub struct Request {
     bytes: Vec<u8>,
-    body_start: usize,
+    number_start: usize,
 }
 
 impl Request {
     /// `headers` are whole lines.
     pub fn relay(target_port: u16, headers: &str, body_bytes: usize) -> Self {
-        let head = format!(
-            "POST / HTTP/1.1\r\nhost: localhost\r\nx-relayer-host: http://127.0.0.1:{target_port}/\r\n{headers}\
-             content-length: {body_bytes}\r\n\r\n"
+        let bytes = post(
+            "/",
+            &format!("x-relayer-host: http://127.0.0.1:{target_port}/\r\n{headers}"),
+            &"x".repeat(body_bytes),
         );
-        Self { body_start: head.len(), bytes: [head.into_bytes(), vec![b'x'; body_bytes]].concat() }
+        Self { number_start: bytes.len() - body_bytes, bytes }
+    }
+
+    /// The number goes where `body` has its first `#`.
+    pub fn json(path: &str, body: &str) -> Self {
+        let bytes = post(path, "", body);
+        Self { number_start: bytes.len() - body.len() + body.find('#').unwrap_or(0), bytes }
     }
 
     pub fn numbered(&mut self, number: usize) -> anyhow::Result<&[u8]> {
-        write!(&mut self.bytes[self.body_start..], "{number:0NUMBER_DIGITS$}")?;
+        write!(&mut self.bytes[self.number_start..], "{number:0NUMBER_DIGITS$}")?;
         Ok(&self.bytes)
     }
+}
+
+pub fn post(path: &str, headers: &str, body: &str) -> Vec<u8> {
+    format!("POST {path} HTTP/1.1\r\nhost: localhost\r\n{headers}content-length: {}\r\n\r\n{body}", body.len())
+        .into_bytes()
 }
 
 /// Each connection sends its next request as soon as the last is answered.

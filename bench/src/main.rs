@@ -2,6 +2,7 @@
 
 mod figures;
 mod load;
+mod nats;
 mod scenarios;
 mod servers;
 mod sink;
@@ -31,6 +32,8 @@ enum Scenario {
     Large,
     /// The rate with history in MongoDB beside that without, and queries of a million documents
     History,
+    /// Events from publish to acknowledged read, beside NATS JetStream
+    Topics,
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -43,6 +46,7 @@ async fn main() -> anyhow::Result<()> {
             Scenario::Idle => scenarios::idle::run().await?,
             Scenario::Large => scenarios::large::run().await?,
             Scenario::History => scenarios::history::run(&options).await?,
+            Scenario::Topics => scenarios::topics::run(&options).await?,
         }
     }
     Ok(())

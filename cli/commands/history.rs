@@ -1,4 +1,5 @@
 use http::Method;
+use relayer_shared::id::Id;
 use serde_json::{Value, json};
 
 use crate::{
@@ -13,7 +14,7 @@ const LARGEST_PAGE: usize = 1000;
 #[command(next_help_heading = ONE_CALL)]
 pub struct History {
     /// A job's id, for its timeline. Without it, the latest events of all jobs are listed
-    #[arg(conflicts_with_all = ["topic", "state", "since", "until", "limit"])]
+    #[arg(conflicts_with_all = ["topic", "state", "since", "until", "limit"], value_parser = |id: &str| id.parse::<Id>().map(|id| id.to_string()))]
     id: Option<String>,
     /// Only jobs with this topic
     #[arg(long)]

@@ -25,7 +25,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 /// The kernel closes it however we die, so this holds for `kill -9` too.
 const TETHER: &str = r#"exec 3<&0; { read -r _ <&3; kill 0; } & exec "$@" 3<&- </dev/null"#;
 const LONGEST_WAIT_FOR_PREDECESSOR: Duration = Duration::from_secs(60);
-const PAUSE_BEFORE_RESTART: Duration = Duration::from_millis(250);
+const PAUSE_BEFORE_RESTART: Duration = Duration::from_secs(1);
 const CHECK_INTERVAL: Duration = Duration::from_millis(20);
 /// A log is started afresh at a launch once it is past this size.
 const LARGEST_LOG: u64 = 16 << 20;

@@ -1,4 +1,7 @@
-use std::ffi::OsString;
+use std::{
+    ffi::OsString,
+    time::{Duration, Instant},
+};
 
 use anyhow::{Context, ensure};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
@@ -6,6 +9,8 @@ use tokio::net::UnixStream;
 
 use super::{DataDir, Launch, PrivateServer, find_program};
 
+/// Long enough to see a start fail. Relaying does not wait for a slow one.
+const PATIENCE: Duration = Duration::from_secs(3);
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'-').remove(b'_');
 
 pub fn is_installed() -> bool {
@@ -25,6 +30,9 @@ pub async fn start(data: &DataDir) -> anyhow::Result<(PrivateServer, String)> {
     arguments.extend(["--dbpath".into(), folder.clone().into()]);
 
     let launch = Launch { name: "mongod", program, arguments, log: folder.join("log") };
-    let server = PrivateServer::start(launch, async || UnixStream::connect(socket).await.is_ok()).await?;
+    let began = Instant::now();
+    let server =
+        PrivateServer::start(launch, async || began.elapsed() > PATIENCE || UnixStream::connect(socket).await.is_ok())
+            .await?;
     Ok((server, format!("mongodb://{}/relayer", utf8_percent_encode(socket, RESERVED))))
 }

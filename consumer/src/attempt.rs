@@ -10,7 +10,7 @@ use bytes::Bytes;
 use http::header::RETRY_AFTER;
 use relayer_shared::{
     budget::{Budget, Buffer},
-    job::Job,
+    job::{Job, PREVIEW_BYTES},
     lane::Lane,
     outcome::Response,
     store::Ticket,
@@ -37,6 +37,11 @@ pub struct Wanted {
     pub headers: bool,
     /// The most bytes of the body.
     pub body: Option<usize>,
+}
+
+impl Wanted {
+    /// What events show.
+    pub const PREVIEW: Self = Self { headers: true, body: Some(PREVIEW_BYTES) };
 }
 
 pub struct Answer {

@@ -16,9 +16,9 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     Settings,
-    attempt::Courier,
+    finished::Finished,
     leases::{Lease, Leases},
-    verdict::{self, Finished},
+    work::{Terms, Worker},
 };
 
 /// Behind the hint that there is work, in case that is lost.
@@ -32,7 +32,7 @@ pub struct Dispatcher {
     claimant: Claimant,
     mask: Mask,
     result_ttl: Millis,
-    courier: Arc<Courier>,
+    worker: Arc<Worker>,
     leases: Arc<Leases>,
     capacity: Capacity,
     running: JoinSet<Finished>,
@@ -46,7 +46,6 @@ pub struct Dispatcher {
     unanswered: Option<Arc<Lease>>,
     work: Watch,
     claim_at: Instant,
-    left_waiting: bool,
     is_failing: bool,
 }
 
@@ -55,7 +54,7 @@ impl Dispatcher {
         store: Store,
         settings: &Settings,
         mask: Mask,
-        courier: Arc<Courier>,
+        worker: Arc<Worker>,
         leases: Arc<Leases>,
         capacity: Capacity,
     ) -> Self {
@@ -65,7 +64,7 @@ impl Dispatcher {
             claimant: Claimant { name: process_name().into(), lease: settings.lease },
             result_ttl: settings.result_ttl,
             mask,
-            courier,
+            worker,
             leases,
             capacity,
             running: JoinSet::new(),
@@ -74,7 +73,6 @@ impl Dispatcher {
             batch: Vec::new(),
             unanswered: None,
             claim_at: Instant::now(),
-            left_waiting: false,
             is_failing: false,
         }
     }
@@ -114,7 +112,8 @@ impl Dispatcher {
         // Claiming beside a batch that keeps failing would pile up finished jobs without bound.
         let is_repeat = !self.batch.is_empty();
         let is_filled = !is_repeat && self.fill_batch().await;
-        if self.work.take_hint() || is_filled && self.left_waiting {
+        // Settling frees slots, and lanes that were at their limit.
+        if self.work.take_hint() || is_filled {
             self.claim_at = Instant::now();
         }
         let claims = may_claim && !is_repeat && self.capacity.has_room() && self.claim_at <= Instant::now();
@@ -142,7 +141,7 @@ impl Dispatcher {
 
     /// Returns whether it took any job.
     async fn fill_batch(&mut self) -> bool {
-        let takes_bulky = !self.bulky.is_empty() && self.store.has_memory().await.unwrap_or(false);
+        let takes_bulky = !self.bulky.is_empty() && self.store.usage().await.is_ok_and(|usage| usage.is_below_limit());
         let mut bytes = 0;
         while self.batch.len() < MOST_BATCH_JOBS
             && bytes < MOST_BATCH_BYTES
@@ -174,10 +173,10 @@ impl Dispatcher {
 
     fn start(&mut self, claim: Claim, lease: &Arc<Lease>) {
         self.claim_at = Instant::now() + claim.ask_again_in.map_or(POLL, |wait| wait.min(POLL));
-        self.left_waiting = claim.left_waiting;
+        let terms = Arc::new(Terms { lease: lease.clone(), is_recorded: claim.is_recorded, catalog: claim.catalog });
         for claimed in claim.jobs {
             self.capacity.hold(&claimed.ticket);
-            self.running.spawn(verdict::work(self.courier.clone(), lease.clone(), claimed, claim.is_recorded));
+            self.running.spawn(self.worker.clone().run(terms.clone(), claimed));
         }
     }
 

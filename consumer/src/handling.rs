@@ -9,11 +9,16 @@ use relayer_shared::{
     store::{Hint, Store, Turn},
     units::Millis,
 };
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 use tokio_retry::strategy::ExponentialBackoff;
 use tokio_util::sync::CancellationToken;
 
+const FIRST_BATCH_SIZE: usize = 8;
 const MOST_EVENTS: usize = 2000;
+/// Progress is saved after each batch, so one should take no longer than this.
+const BATCH_TIME: Duration = Duration::from_millis(500);
+/// A report is itself an event, so a handler that fails on every other one must not be reported each time.
+const REPORT_INTERVAL: Duration = Duration::from_secs(60);
 /// Behind the hint that there are events, and for a turn that another consumer has dropped.
 const POLL: Duration = Duration::from_millis(500);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(5);
@@ -26,7 +31,7 @@ pub struct Feeder {
     mask: Mask,
     lease: Millis,
     turn: Turn,
-    /// Halved after a failure, so that a handler that fails part way through a batch still gets ahead.
+    /// Halved after a failure or a slow batch, so that a handler that fails part way through a batch still gets ahead.
     batch_size: usize,
     is_prepared: bool,
     is_retired: bool,
@@ -35,7 +40,16 @@ pub struct Feeder {
 impl Feeder {
     pub fn new(store: Store, configured: Configured, mask: Mask, lease: Millis) -> Self {
         let turn = Turn { handler: configured.name.clone(), token: random_token() };
-        Self { store, configured, mask, lease, turn, batch_size: MOST_EVENTS, is_prepared: false, is_retired: false }
+        Self {
+            store,
+            configured,
+            mask,
+            lease,
+            turn,
+            batch_size: FIRST_BATCH_SIZE,
+            is_prepared: false,
+            is_retired: false,
+        }
     }
 
     pub async fn run(mut self, closing: CancellationToken) {
@@ -51,6 +65,7 @@ impl Feeder {
     async fn feed(&mut self, closing: &CancellationToken) {
         let backoff = ExponentialBackoff::from_millis(2).factor(50).max_delay(LONGEST_BACKOFF);
         let (mut events, mut waits) = (self.store.watch(Hint::Events, None), None);
+        let mut reported_at: Option<Instant> = None;
         loop {
             let is_last_call = closing.is_cancelled();
             events.take_hint();
@@ -62,11 +77,12 @@ impl Feeder {
                 _ if is_last_call => return,
                 Ok(false) => _ = closing.run_until_cancelled(timeout(POLL, events.hinted())).await,
                 Err(error) => {
-                    // Reported once for each run of failures, or failing would feed the backlog.
-                    if waits.is_none() {
-                        self.store
-                            .report(format!("handler {} failed, and will be tried again: {error:#}", self.turn.handler))
-                            .await;
+                    let text = format!("handler {} failed, and will be tried again: {error:#}", self.turn.handler);
+                    if waits.is_none() && reported_at.is_none_or(|at| at.elapsed() >= REPORT_INTERVAL) {
+                        reported_at = Some(Instant::now());
+                        self.store.report(text).await;
+                    } else if waits.is_none() {
+                        tracing::warn!("{text}");
                     }
                     let wait = waits.get_or_insert_with(|| backoff.clone()).next().unwrap_or(LONGEST_BACKOFF);
                     closing.run_until_cancelled(sleep(wait)).await;
@@ -95,8 +111,12 @@ impl Feeder {
 
         let mut events = Event::from_batch(batch, &self.mask, self.configured.bodies);
         events.retain(|event| self.configured.wants(event));
+        let began = Instant::now();
         let handled = if events.is_empty() { Ok(()) } else { self.handle_holding_turn(&events).await };
-        self.batch_size = if handled.is_ok() { self.batch_size * 2 } else { count / 2 }.clamp(1, MOST_EVENTS);
+        self.batch_size = match began.elapsed() {
+            took if handled.is_err() || took > BATCH_TIME => (count / 2).max(1),
+            _ => self.batch_size.max(count * 2).min(MOST_EVENTS),
+        };
         let is_noted = self.store.end_turn(&self.turn, handled.is_ok().then_some(last)).await.is_ok();
         handled.map(|()| is_noted)
     }

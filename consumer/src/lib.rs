@@ -1,16 +1,19 @@
 //! Relayer's worker: it claims jobs, delivers them and settles what came of it.
 
 mod attempt;
+mod channels;
 mod clients;
 mod dispatch;
 mod egress;
 mod failure;
+mod finished;
 mod handling;
 mod leases;
 mod outgoing;
 mod settings;
 mod upkeep;
 mod verdict;
+mod work;
 
 use std::sync::Arc;
 
@@ -24,11 +27,12 @@ use relayer_handlers::{Handlers, mongo::Database};
 use relayer_shared::{
     budget::Budget,
     open_files,
-    store::{Capacity, Hint, Holding, Store},
+    store::{Capacity, Hint, Holding, Publisher, Store},
 };
 pub use settings::Settings;
 use tokio::task::JoinSet;
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
+use work::Worker;
 
 /// Connects to Redis. The future that it returns works until `stopping`, then drains and hands the rest back.
 pub async fn start(
@@ -38,8 +42,8 @@ pub async fn start(
     stopping: CancellationToken,
 ) -> anyhow::Result<impl Future<Output = ()> + use<>> {
     let history = Database::new(&handlers.settings)?;
-    let store = Store::open(shared, &[Hint::Work, Hint::Events], handlers.registrations()).await?;
-    let configured = handlers.build()?;
+    let store = Store::open(shared, &[Hint::Work, Hint::Events, Hint::Room], handlers.registrations()).await?;
+    let configured = handlers.build(Some(&store))?;
     let mut own_stores = Vec::from_iter(store.address());
     if let Some(history) = history {
         own_stores.extend(history.addresses().await);
@@ -60,7 +64,13 @@ pub async fn start(
     let drained = CancellationToken::new();
     let feeder = |handler| Feeder::new(store.clone(), handler, shared.mask(), settings.lease).run(drained.clone());
     let feeders: JoinSet<()> = configured.into_iter().map(feeder).collect();
-    let dispatcher = Dispatcher::new(store, &settings, shared.mask(), Arc::new(courier), leases, capacity);
+    let worker = Worker {
+        courier,
+        store: store.clone(),
+        publisher: Publisher::start(store.clone()),
+        stopping: stopping.clone(),
+    };
+    let dispatcher = Dispatcher::new(store, &settings, shared.mask(), Arc::new(worker), leases, capacity);
     let drain_timeout = shared.drain_timeout.duration();
     Ok(async move {
         dispatcher.run(stopping, drain_timeout).await;

@@ -6,17 +6,17 @@ use http::{
     header::{ACCEPT_ENCODING, AUTHORIZATION, CONTENT_LENGTH},
 };
 use percent_encoding::percent_decode_str;
-use relayer_shared::{headers::RELAYER_PREFIX, id::JobId, job::Job, store::CorruptRecord};
+use relayer_shared::{headers::RELAYER_PREFIX, id::Id, job::Job, store::CorruptRecord};
 use url::Url;
 
 const WEBHOOK_ID: HeaderName = HeaderName::from_static("webhook-id");
 
 /// The listener checked all that is parsed here, so only a damaged record fails.
-pub fn request(id: JobId, job: &Job) -> Result<reqwest::Request, CorruptRecord> {
+pub fn request(id: Id, job: &Job) -> Result<reqwest::Request, CorruptRecord> {
     build(id, job).ok_or(CorruptRecord)
 }
 
-fn build(id: JobId, job: &Job) -> Option<reqwest::Request> {
+fn build(id: Id, job: &Job) -> Option<reqwest::Request> {
     let method: Method = job.method.parse().ok()?;
     let mut url: Url = job.url.parse().ok()?;
     let mut headers = HeaderMap::with_capacity(12);

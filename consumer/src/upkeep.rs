@@ -11,19 +11,24 @@ use crate::Settings;
 
 const INTERVAL: Duration = Duration::from_millis(500);
 const WORRYING_LAG: Millis = Millis::seconds(5);
-const LAG_WARNING_INTERVAL: Duration = Duration::from_secs(30);
+const WARNING_INTERVAL: Duration = Duration::from_secs(30);
 
 /// The store logs its own outages, and the next round tries again.
 pub async fn run(store: Store, settings: Settings) {
-    let mut warned_at: Option<Instant> = None;
+    let (mut warned_at, mut reported_at) = (None::<Instant>, None::<Instant>);
     loop {
         if let Ok(dropped @ 1..) = store.trim_dead_letters(settings.dead_ttl, settings.max_dead).await {
-            store
-                .report(format!("dead letters passed their byte budget (--max-dead); dropped the oldest {dropped}"))
-                .await;
+            let text = format!("dead letters passed their byte budget (--max-dead); dropped the oldest {dropped}");
+            // As an event it may lead to the next dead letter, so it is one only now and then.
+            if reported_at.is_none_or(|at| at.elapsed() >= WARNING_INTERVAL) {
+                reported_at = Some(Instant::now());
+                store.report(text).await;
+            } else {
+                tracing::warn!("{text}");
+            }
         }
         let handlers = store.tidy_handlers().await.unwrap_or_default();
-        if warned_at.is_none_or(|at| at.elapsed() >= LAG_WARNING_INTERVAL) {
+        if warned_at.is_none_or(|at| at.elapsed() >= WARNING_INTERVAL) {
             for handler in handlers.iter().filter(|handler| handler.lag >= WORRYING_LAG) {
                 warn_of_backlog(handler);
                 warned_at = Some(Instant::now());

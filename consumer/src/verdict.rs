@@ -1,163 +1,125 @@
-//! What follows from an attempt.
-
-use std::sync::Arc;
+//! What follows from an attempt, as pure functions.
 
 use relayer_shared::{
-    callback,
-    event::{Change, EventKind},
-    job::{Job, PREVIEW_BYTES},
-    mask::Mask,
-    outcome::Outcome,
-    policy::{Persistence, Policy},
-    store::{Claimant, Claimed, Kind, Settlement, Ticket, Verdict},
+    outcome::{Outcome, Response},
+    policy::Policy,
+    retry::Retry,
+    store::{NewJob, Ticket},
     units::Millis,
 };
 
-use crate::{
-    attempt::{Answer, Courier, Wanted},
-    failure::Failure,
-    leases::Lease,
-};
+use crate::{attempt::Answer, failure::Failure};
 
-/// An attempt that is over and not yet settled.
-pub struct Finished {
-    pub lease: Arc<Lease>,
-    pub ticket: Ticket,
-    job: Option<Job>,
-    outcome: Outcome,
-    retry_in: Option<Millis>,
-    is_recorded: bool,
+/// How often a push is tried when waiting is unlikely to mend its answer.
+const MOST_REFUSALS: u32 = 3;
+
+pub struct Decision {
+    pub outcome: Outcome,
+    pub next: Next,
+    pub is_refused: bool,
+    /// The publishing of a webhook's answer.
+    pub sequel: Option<NewJob>,
 }
 
-pub async fn work(
-    courier: Arc<Courier>,
-    lease: Arc<Lease>,
-    Claimed { ticket, job }: Claimed,
-    is_recorded: bool,
-) -> Finished {
-    let (outcome, retry_in) = match &job {
-        Err(corrupt) => (Outcome::failure(corrupt.to_string()), None),
-        Ok(_) if ticket.crashes >= Ticket::FATAL_CRASHES => {
-            (Outcome::failure(format!("{} consumers in a row crashed while they held this job", ticket.crashes)), None)
-        }
-        Ok(job) => {
-            decide(&job.policy, ticket.attempts + 1, courier.attempt(&ticket, job, wanted(job, is_recorded)).await)
-        }
-    };
-    // Only an error callback wanted the whole body, and there was no error.
-    let is_unread = |job: &Job| {
-        outcome.error.is_none() && job.policy.callback.is_none() && job.policy.persistence != Some(Persistence::Body)
-    };
-    let outcome = if job.as_ref().is_ok_and(is_unread) { outcome.cut(PREVIEW_BYTES) } else { outcome };
-    Finished { lease, ticket, job: job.ok(), outcome, retry_in, is_recorded }
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Next {
+    /// As a dead letter, if the outcome has an error.
+    End,
+    Retry(Millis),
+    Postpone(Millis),
+    Cancel,
 }
 
-fn wanted(job: &Job, is_recorded: bool) -> Wanted {
-    let level = if job.policy.calls_back() { Some(Persistence::Body) } else { job.policy.persistence };
-    match level {
-        Some(Persistence::Body) => Wanted { headers: true, body: Some(usize::MAX) },
-        _ if is_recorded && job.parent().is_none() => Wanted { headers: true, body: Some(PREVIEW_BYTES) },
-        _ => Wanted { headers: level == Some(Persistence::Header), body: None },
+impl Decision {
+    pub fn new(outcome: Outcome, next: Next) -> Self {
+        Self { outcome, next, is_refused: false, sequel: None }
+    }
+
+    pub fn failed(error: String) -> Self {
+        Self::new(Outcome::failure(error), Next::End)
     }
 }
 
-/// The outcome of attempt number `attempt`, and the wait before the next if there is one.
-fn decide(policy: &Policy, attempt: u32, answer: Result<Answer, Failure>) -> (Outcome, Option<Millis>) {
+pub fn of_relay(policy: &Policy, attempt: u32, answer: Result<Answer, Failure>) -> Decision {
+    of_attempt(&policy.retry, attempt, answer, |status| policy.retry_on.contains(status))
+}
+
+pub fn of_push(retry: &Retry, ticket: &Ticket, answer: Result<Answer, Failure>) -> Decision {
+    let may_pass = |status| matches!(status, 408 | 429 | 500..);
     match answer {
-        Ok(Answer { response, retry_after }) if policy.retry_on.contains(response.status) => {
-            let error = Some(format!("Not relayed request {}", response.status));
-            let retry_in = policy.retry.wait_after(attempt, retry_after);
-            (Outcome { response: Some(response), error }, retry_in)
+        Ok(Answer { response, .. }) if !(200..300).contains(&response.status) && !may_pass(response.status) => {
+            refused(retry, ticket, not_relayed(response))
         }
-        Ok(Answer { response, .. }) => (Outcome { response: Some(response), error: None }, None),
-        Err(Failure::Transport(error)) => (Outcome::failure(error), policy.retry.wait_after(attempt, None)),
-        Err(Failure::Final(error)) => (Outcome::failure(error), None),
+        answer => of_attempt(retry, ticket.attempts + 1, answer, may_pass),
     }
 }
 
-impl Finished {
-    /// Roughly what settling adds to Redis.
-    pub fn stored_bytes(&self) -> usize {
-        if self.retry_in.is_some() && !self.is_recorded { 0 } else { self.outcome.byte_len() }
-    }
+/// Refusals are counted apart, so that one which follows an outage still gets its few quick tries.
+pub fn refused(retry: &Retry, ticket: &Ticket, outcome: Outcome) -> Decision {
+    let refusals = ticket.refusals + 1;
+    let wait = retry.wait_after(refusals, None).filter(|_| refusals < MOST_REFUSALS);
+    Decision { is_refused: true, ..Decision::new(outcome, wait.map_or(Next::End, Next::Retry)) }
+}
 
-    fn events(&self, claimant: &Claimant, result: Option<&Outcome>) -> Vec<Change> {
-        let change =
-            |kind, outcome: &Outcome| Change { outcome: outcome.clone().cut(PREVIEW_BYTES), ..claimant.change(kind) };
-        let state = match (self.ticket.kind, self.retry_in, &self.outcome.error) {
-            (Kind::Callback, ..) => EventKind::CallbackState,
-            (_, Some(_), _) => EventKind::Retrying,
-            (_, None, Some(_)) => EventKind::Error,
-            (_, None, None) => EventKind::Completed,
-        };
-        let failed = self.outcome.error.as_ref().map(|error| change(EventKind::AttemptError, &Outcome::failure(error)));
-        // With no handler at the claim, this is only for one that has registered since.
-        let shown = if self.is_recorded { self.outcome.clone() } else { self.outcome.kept(Persistence::Status) };
-        let stored = result
-            .map(|result| if self.is_recorded { result } else { &shown })
-            .map(|result| change(EventKind::PersistenceState, result));
-        failed.into_iter().chain([Change { retry_in: self.retry_in, ..change(state, &shown) }]).chain(stored).collect()
-    }
-
-    pub fn log(&self) {
-        let (id, attempts, lane) = (self.ticket.id, self.ticket.attempts + 1, self.ticket.lane.as_str());
-        match (self.retry_in, self.outcome.error.as_deref()) {
-            (Some(wait), error) => tracing::debug!(%id, lane, attempts, error, %wait, "will retry"),
-            (None, Some(error)) => tracing::warn!(%id, lane, attempts, error, "failed for good; kept as a dead letter"),
-            (None, None) => tracing::debug!(%id, lane, attempts, "delivered"),
+/// `attempt` counts from 1.
+fn of_attempt(
+    retry: &Retry,
+    attempt: u32,
+    answer: Result<Answer, Failure>,
+    is_failure: impl Fn(u16) -> bool,
+) -> Decision {
+    let after_failure = |retry_after| retry.wait_after(attempt, retry_after).map_or(Next::End, Next::Retry);
+    match answer {
+        Ok(Answer { response, retry_after }) if is_failure(response.status) => {
+            Decision::new(not_relayed(response), after_failure(retry_after))
         }
+        Ok(Answer { response, .. }) => Decision::new(Outcome { response: Some(response), error: None }, Next::End),
+        Err(Failure::Transport(error)) => Decision::new(Outcome::failure(error), after_failure(None)),
+        Err(Failure::Final(error)) => Decision::failed(error),
     }
+}
 
-    pub fn settlement(&self, claimant: &Claimant, mask: &Mask) -> Settlement {
-        let Self { ticket, job, outcome, .. } = self;
-        let (id, attempts) = (ticket.id, ticket.attempts + 1);
-        let brief = || outcome.kept(Persistence::Status);
-        let verdict = match self.retry_in {
-            Some(wait) => Verdict::Retry(wait),
-            None if outcome.error.is_some() => Verdict::Dead(brief()),
-            None => Verdict::Done,
-        };
-        let has_ended = self.retry_in.is_none();
-        let persistence = job.as_ref().and_then(|job| job.policy.persistence).unwrap_or(Persistence::Status);
-        let result = (has_ended && ticket.kind == Kind::Kept).then(|| outcome.kept(persistence));
-        Settlement {
-            token: self.lease.token.clone(),
-            id,
-            verdict,
-            events: self.events(claimant, result.as_ref()),
-            result,
-            callbacks: job
-                .iter()
-                .filter(|_| has_ended)
-                .flat_map(|job| callback::owed(id, job, outcome, attempts, mask))
-                .collect(),
-            parent: job.as_ref().and_then(Job::parent).map(|parent| (parent.id, brief())),
-        }
-    }
+fn not_relayed(response: Response) -> Outcome {
+    Outcome { error: Some(format!("Not relayed request {}", response.status)), response: Some(response) }
 }
 
 #[cfg(test)]
 mod tests {
-    use relayer_shared::{outcome::Response, retry::Retry};
-
     use super::*;
 
-    fn decided(attempt: u32, answer: Result<u16, Failure>) -> (Option<String>, Option<Millis>) {
-        let policy =
-            Policy { retry: Retry::Waits(vec![Millis(7)]), retry_on: "503".parse().unwrap(), ..Policy::default() };
-        let response = |status| Response { status, headers: None, body: None, truncated: false };
-        let answer = answer.map(|status| Answer { response: response(status), retry_after: None });
-        let (outcome, retry_in) = decide(&policy, attempt, answer);
-        (outcome.error, retry_in)
+    fn answer(status: u16) -> Result<Answer, Failure> {
+        Ok(Answer { response: Response { status, headers: None, body: None, truncated: false }, retry_after: None })
     }
 
     #[test]
-    fn only_transport_failures_and_listed_statuses_are_retried() {
+    fn a_relay_retries_only_transport_failures_and_listed_statuses() {
+        let policy =
+            Policy { retry: Retry::Waits(vec![Millis(7)]), retry_on: "503".parse().unwrap(), ..Policy::default() };
+        let decided = |attempt, answer| {
+            let decision = of_relay(&policy, attempt, answer);
+            (decision.outcome.error, decision.next)
+        };
         let error = |text: &str| Some(text.to_owned());
-        assert_eq!(decided(1, Ok(500)), (None, None));
-        assert_eq!(decided(1, Ok(503)), (error("Not relayed request 503"), Some(Millis(7))));
-        assert_eq!(decided(2, Ok(503)), (error("Not relayed request 503"), None));
-        assert_eq!(decided(1, Err(Failure::timeout("read"))), (error("ETIMEDOUT(read)"), Some(Millis(7))));
-        assert_eq!(decided(1, Err(Failure::Final("no".to_owned()))), (error("no"), None));
+        assert_eq!(decided(1, answer(500)), (None, Next::End));
+        assert_eq!(decided(1, answer(503)), (error("Not relayed request 503"), Next::Retry(Millis(7))));
+        assert_eq!(decided(2, answer(503)), (error("Not relayed request 503"), Next::End));
+        assert_eq!(decided(1, Err(Failure::timeout("read"))), (error("ETIMEDOUT(read)"), Next::Retry(Millis(7))));
+        assert_eq!(decided(1, Err(Failure::Final("no".to_owned()))), (error("no"), Next::End));
+    }
+
+    #[test]
+    fn a_refused_push_gets_three_quick_tries_whatever_came_before() {
+        let retry = Retry::Doubling { first: Millis(1), cap: Millis(1000), count: 20 };
+        let next = |attempts, refusals, status| {
+            let ticket =
+                format!("f2de35b0-2742-11e2-8b17-ab24de2ec400 1 {attempts} 0 {refusals} p lane").parse().unwrap();
+            of_push(&retry, &ticket, answer(status)).next
+        };
+        assert_eq!([408, 429, 503].map(|status| next(5, 0, status)), [Next::Retry(Millis(32)); 3]);
+        assert_eq!(
+            [0, 1, 2].map(|refusals| next(5, refusals, 404)),
+            [Next::Retry(Millis(1)), Next::Retry(Millis(2)), Next::End]
+        );
+        assert_eq!((next(0, 0, 302), next(0, 0, 204)), (Next::Retry(Millis(1)), Next::End));
     }
 }

@@ -1,7 +1,13 @@
 //! The handlers that a process is configured with.
 
 use anyhow::{Context, anyhow, ensure};
-use relayer_shared::{event::EventKind, settings, store::Registration, topic::TopicFilter};
+use relayer_shared::{
+    event::EventKind,
+    pubsub::TopicFilter,
+    settings,
+    store::{Registration, Store},
+    units::one_or_many,
+};
 use serde::Deserialize;
 
 use crate::{Build, Event, Handler, Settings, Setup, TYPES, mongo};
@@ -12,9 +18,9 @@ pub struct HandlerEntry {
     #[serde(rename = "type")]
     kind: String,
     name: Option<String>,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "one_or_many")]
     states: Vec<EventKind>,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "one_or_many")]
     topics: Vec<String>,
     bodies: Option<bool>,
     max_backlog: Option<u64>,
@@ -27,7 +33,7 @@ impl HandlerEntry {
         self.kind.trim().to_lowercase()
     }
 
-    pub fn name(&self) -> String {
+    fn name(&self) -> String {
         self.name.as_ref().map_or_else(|| self.kind(), |name| name.trim().to_owned())
     }
 
@@ -69,7 +75,7 @@ impl Handlers {
         }
         let handlers = Self { settings, entries };
         // A faulty entry must be refused before its handler is registered and gathers a backlog.
-        handlers.build()?;
+        handlers.build(None)?;
         Ok(handlers)
     }
 
@@ -82,9 +88,9 @@ impl Handlers {
     }
 
     /// Building starts nothing, and reaches for no server.
-    pub fn build(&self) -> anyhow::Result<Vec<Configured>> {
+    pub fn build(&self, store: Option<&Store>) -> anyhow::Result<Vec<Configured>> {
         let configured = self.entries.iter().map(|(name, build, entry)| {
-            let setup = Setup { name, settings: &self.settings, options: &entry.options };
+            let setup = Setup { name, settings: &self.settings, store, options: &entry.options };
             Ok(Configured {
                 name: name.clone(),
                 handler: build(&setup).with_context(|| format!("handler {name}"))?,

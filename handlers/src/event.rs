@@ -6,7 +6,7 @@ use bytes::Bytes;
 use relayer_shared::{
     event::EventKind,
     headers::Headers,
-    id::JobId,
+    id::Id,
     job::{Job, PREVIEW_BYTES, Source, prefix},
     mask::Mask,
     outcome::{Outcome, Response},
@@ -24,10 +24,11 @@ pub struct Event {
     pub date: i64,
     pub state: EventKind,
     /// A callback's events have its parent's id. A system error may have none.
-    pub id: Option<JobId>,
+    pub id: Option<Id>,
     pub topic: String,
     pub task: Option<Arc<Task>>,
-    pub is_callback: bool,
+    /// Where the callback goes, if the event is about one.
+    pub callback_url: Option<String>,
     /// From 1, or 0 before the first.
     pub attempt: u32,
     pub consumer: Option<Arc<str>>,
@@ -39,7 +40,7 @@ pub struct Event {
 /// The request of an event's job.
 #[derive(Debug)]
 pub struct Task {
-    pub id: JobId,
+    pub id: Id,
     pub owner: String,
     pub topic: Option<String>,
     pub method: String,
@@ -51,10 +52,14 @@ pub struct Task {
     pub headers: Headers,
     pub body: Option<Bytes>,
     pub is_truncated: bool,
+    /// It delivers what the `topic` handler published.
+    pub(crate) began_as_event: bool,
 }
 
 impl Event {
     pub fn from_batch(batch: EventBatch, mask: &Mask, with_bodies: bool) -> Vec<Self> {
+        let callbacks = batch.jobs.iter().filter(|(_, job)| job.parent().is_some());
+        let callback_urls: HashMap<_, _> = callbacks.map(|(id, job)| (*id, mask.url(&job.url).into_owned())).collect();
         let tasks: HashMap<_, _> =
             batch.jobs.into_iter().map(|(id, job)| (id, Arc::new(Task::new(id, job, mask, with_bodies)))).collect();
         let event = |LoggedEvent { number, date, id, attempt, change }| {
@@ -70,7 +75,7 @@ impl Event {
                 state: change.kind,
                 id: task.as_ref().map(|task| task.id).or(id),
                 topic: task.as_ref().and_then(|task| task.topic.as_deref()).unwrap_or(NO_TOPIC).to_owned(),
-                is_callback: task.as_ref().is_some_and(|task| Some(task.id) != id),
+                callback_url: id.and_then(|id| callback_urls.get(&id)).cloned(),
                 task,
                 attempt,
                 consumer: change.consumer,
@@ -107,8 +112,8 @@ impl Event {
         if let Some(next) = self.next_attempt {
             object.serialize_entry("nextAttempt", &date(next))?;
         }
-        if self.is_callback && !self.state.is_state() {
-            object.serialize_entry("callback", &true)?;
+        if let Some(url) = &self.callback_url {
+            object.serialize_entry("callback", url)?;
         }
         self.write_outcome(object)
     }
@@ -117,7 +122,9 @@ impl Event {
         let failure = self.outcome.error.as_deref().map(|error| Failure { result_ok: false, error });
         match self.state {
             EventKind::Pending | EventKind::Processing => Ok(()),
-            EventKind::AttemptError | EventKind::SystemError => object.serialize_entry("err", &failure),
+            EventKind::Cancelled | EventKind::AttemptError | EventKind::SystemError => {
+                object.serialize_entry("err", &failure)
+            }
             EventKind::CallbackState => {
                 object.serialize_entry("err", &failure)?;
                 object.serialize_entry("result", &CallbackResult::new(&self.outcome))
@@ -177,11 +184,12 @@ struct TaskView<'a> {
 }
 
 impl Task {
-    fn new(id: JobId, job: Job, mask: &Mask, with_body: bool) -> Self {
+    fn new(id: Id, job: Job, mask: &Mask, with_body: bool) -> Self {
         let (id, job) = match job.source {
             Source::Callback(parent) => (parent.id, Job { body: parent.body, ..parent.job }),
             _ => (id, job),
         };
+        let began_as_event = job.delivery().is_some_and(|delivery| delivery.trail.began_as_event);
         let job = job.masked(mask);
         let (url, http_version) = match job.source {
             Source::Relay { path, http_version } => (path, http_version),
@@ -198,6 +206,7 @@ impl Task {
             headers: job.headers,
             body: with_body.then(|| prefix(&job.body, PREVIEW_BYTES)),
             is_truncated: job.body_len > PREVIEW_BYTES,
+            began_as_event,
         }
     }
 

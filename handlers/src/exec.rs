@@ -22,7 +22,7 @@ const LONGEST_LINE: u64 = 4096;
 #[serde(deny_unknown_fields)]
 struct Options {
     command: CommandLine,
-    timeout: Option<String>,
+    timeout: Option<serde_json::Value>,
 }
 
 #[derive(Deserialize)]
@@ -42,12 +42,14 @@ struct Exec {
 pub fn build(setup: &Setup) -> anyhow::Result<Box<dyn Handler>> {
     let Options { command, timeout } = setup.options()?;
     let words = match command {
+        CommandLine::Shell(line) if line.trim().is_empty() => Vec::new(),
         CommandLine::Shell(line) => vec!["/bin/sh".to_owned(), "-c".to_owned(), line],
         CommandLine::Words(words) => words,
     };
-    ensure!(words.iter().rev().take(1).any(|last| !last.trim().is_empty()), "command is empty");
-    let timeout = Millis::at_least(Millis(1))(timeout.as_deref().unwrap_or("30s"))
-        .map_err(|fault| anyhow!("timeout: {fault}"))?;
+    ensure!(words.first().is_some_and(|program| !program.is_empty()), "command is empty");
+    let timeout =
+        Millis::at_least(Millis(1))(timeout.as_ref().map_or("30s", |value| value.as_str().unwrap_or_default()))
+            .map_err(|fault| anyhow!("timeout: {fault}"))?;
     Ok(Box::new(Exec { name: setup.name.to_owned(), words, timeout, program: None }))
 }
 
@@ -121,7 +123,11 @@ impl Program {
             Ok(())
         };
         // A write fails when the program has ended, which the reader explains better.
-        tokio::try_join!(async { Ok(write.await.ok()) }, read).map(drop)
+        let write = async {
+            let unread = |_| anyhow!("the program does not read its input");
+            timeout(patience.duration() * (events.len() as u32 + 1), write).await.map(drop).map_err(unread)
+        };
+        tokio::try_join!(read, write).map(drop)
     }
 }
 

@@ -2,6 +2,9 @@
 
 mod accept;
 mod http;
+mod hub;
+mod json_fields;
+mod permissions;
 mod settings;
 mod socket;
 mod users;
@@ -9,12 +12,13 @@ mod users;
 use std::{net::SocketAddr, sync::Arc};
 
 use anyhow::Context;
+use hub::Hub;
 use relayer_handlers::{Handlers, mongo::Database};
 use relayer_shared::{
     budget::Budget,
     job::Mode,
     mask::Mask,
-    store::{Hint, Intake, Store},
+    store::{Hint, Intake, Publisher, Store},
 };
 pub use settings::Settings;
 use tokio::net::TcpListener;
@@ -28,6 +32,8 @@ struct App {
     users: Users,
     store: Store,
     intake: Intake,
+    publisher: Publisher,
+    hub: Hub,
     history: Option<Database>,
     budget: Budget,
     mask: Mask,
@@ -65,12 +71,14 @@ impl Listener {
         stopping: CancellationToken,
     ) -> anyhow::Result<impl Future<Output = ()> + use<>> {
         let history = Database::new(&handlers.settings)?;
-        let store = Store::open(shared, &[Hint::Ended], handlers.registrations()).await?;
+        let store = Store::open(shared, &[Hint::Ended, Hint::News, Hint::Room], handlers.registrations()).await?;
         tracing::info!(address = %self.address()?, mode = ?self.mode(), "listening");
         let app = Arc::new(App {
             settings: self.settings,
             users: self.users,
             intake: Intake::start(store.clone()),
+            publisher: Publisher::start(store.clone()),
+            hub: Hub::new(store.clone()),
             store,
             history,
             budget: Budget::new(shared.max_buffered.0),

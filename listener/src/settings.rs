@@ -19,7 +19,7 @@ pub struct Settings {
     #[arg(long)]
     pub token: Option<Secret>,
 
-    /// Serve callers with no token as the user `anonymous`, who may relay. Only for a trusted network
+    /// Serve callers with no token as the user `anonymous`, who may relay and use topics. Only for a trusted network
     #[arg(long)]
     pub allow_anonymous: bool,
 

@@ -3,11 +3,14 @@
 use std::sync::Arc;
 
 use anyhow::{bail, ensure};
-use relayer_shared::{job::Mode, secret::Secret, settings};
+use relayer_shared::{job::Mode, secret::Secret, settings, units::one_or_many};
 use serde::Deserialize;
 use subtle::ConstantTimeEq;
 
-use crate::Settings;
+use crate::{
+    Settings,
+    permissions::{Permissions, Scope},
+};
 
 const ADMIN: &str = "admin";
 const ANONYMOUS: &str = "anonymous";
@@ -22,6 +25,14 @@ pub struct UserEntry {
     admin: bool,
     #[serde(default)]
     relay: bool,
+    #[serde(default, deserialize_with = "one_or_many")]
+    read: Vec<String>,
+    #[serde(default, deserialize_with = "one_or_many")]
+    write: Vec<String>,
+    #[serde(default, deserialize_with = "one_or_many")]
+    create: Vec<String>,
+    #[serde(default, deserialize_with = "one_or_many")]
+    delete: Vec<String>,
 }
 
 #[derive(Debug)]
@@ -29,15 +40,21 @@ pub struct User {
     pub name: String,
     pub is_admin: bool,
     may_relay: bool,
+    pub topics: Permissions,
 }
 
 impl User {
     fn admin() -> Self {
-        Self { name: ADMIN.to_owned(), is_admin: true, may_relay: true }
+        Self {
+            name: ADMIN.to_owned(),
+            is_admin: true,
+            may_relay: true,
+            topics: Permissions::all_with(|| Scope::Everything),
+        }
     }
 
     pub fn may_relay(&self) -> bool {
-        self.is_admin || self.may_relay
+        self.may_relay
     }
 
     pub fn may_see(&self, owner: &str) -> bool {
@@ -73,10 +90,24 @@ impl Users {
             let name =
                 settings::name(&entry.name).map_err(|fault| anyhow::anyhow!("user {:?}: {fault}", entry.name))?;
             ensure!(name != ANONYMOUS, "the user name {ANONYMOUS} is kept for --allow-anonymous");
-            add(&mut by_token, entry.token, User { name, is_admin: entry.admin, may_relay: entry.relay })?;
+            let scope =
+                |patterns| Scope::parse(patterns, &name).map_err(|fault| anyhow::anyhow!("user {name}: {fault}"));
+            let topics = Permissions {
+                read: scope(&entry.read)?,
+                write: scope(&entry.write)?,
+                create: scope(&entry.create)?,
+                delete: scope(&entry.delete)?,
+            };
+            let user = if entry.admin {
+                User { name, ..User::admin() }
+            } else {
+                User { name, is_admin: false, may_relay: entry.relay, topics }
+            };
+            add(&mut by_token, entry.token, user)?;
         }
         if settings.allow_anonymous || !by_token.is_empty() {
-            let anonymous = User { name: ANONYMOUS.to_owned(), is_admin: false, may_relay: true };
+            let topics = Permissions::all_with(|| Scope::Filters("#".parse().into_iter().collect()));
+            let anonymous = User { name: ANONYMOUS.to_owned(), is_admin: false, may_relay: true, topics };
             return Ok(Self::Shared { by_token, anonymous: settings.allow_anonymous.then(|| Arc::new(anonymous)) });
         }
         ensure!(

@@ -3,7 +3,7 @@
 use http::{HeaderValue, header::CONTENT_TYPE};
 
 use crate::{
-    id::JobId,
+    id::Id,
     job::{Job, PREVIEW_BYTES, Parent, Source, prefix},
     lane::Lane,
     mask::Mask,
@@ -20,7 +20,7 @@ use crate::{
 const RETRY: Retry = Retry::Doubling { first: Millis::seconds(1), cap: Millis::seconds(600), count: 56 };
 
 /// The callbacks that job `id` owes for its final `outcome`. A URL that is named twice is called once.
-pub fn owed(id: JobId, job: &Job, outcome: &Outcome, attempts: u32, mask: &Mask) -> Vec<NewJob> {
+pub fn owed(id: Id, job: &Job, outcome: &Outcome, attempts: u32, mask: &Mask) -> Vec<NewJob> {
     let Policy { callback, error_callback, .. } = &job.policy;
     let on_error = error_callback.as_ref().filter(|_| outcome.error.is_some() && error_callback != callback);
     let urls = callback.iter().chain(on_error).filter_map(|url| url.parse().ok());
@@ -41,7 +41,7 @@ pub fn owed(id: JobId, job: &Job, outcome: &Outcome, attempts: u32, mask: &Mask)
             body_len: body.len(),
             body: body.into(),
         };
-        NewJob { id: JobId::new(id.partition()), lane, job }
+        NewJob { id: Id::new(id.partition()), lane, job }
     })
     .collect()
 }

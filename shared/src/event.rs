@@ -14,6 +14,7 @@ pub enum EventKind {
     Retrying,
     Completed,
     Error,
+    Cancelled,
     PersistenceState,
     CallbackState,
     /// An attempt failed, whether or not another follows.
@@ -29,6 +30,7 @@ impl EventKind {
         Self::Retrying,
         Self::Completed,
         Self::Error,
+        Self::Cancelled,
         Self::PersistenceState,
         Self::CallbackState,
     ];
@@ -45,6 +47,7 @@ impl EventKind {
             Self::Retrying => "retrying",
             Self::Completed => "completed",
             Self::Error => "error",
+            Self::Cancelled => "cancelled",
             Self::PersistenceState => "persistence_state",
             Self::CallbackState => "callback_state",
             Self::AttemptError => "attempt_error",

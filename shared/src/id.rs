@@ -7,11 +7,11 @@ use uuid::Uuid;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Partition(pub u8);
 
-/// A random UUID whose last byte names the job's partition.
+/// Names a job, a message or a channel: a random UUID whose last byte is its partition.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct JobId(Uuid);
+pub struct Id(Uuid);
 
-impl JobId {
+impl Id {
     pub fn new(partition: Partition) -> Self {
         let mut bytes = Uuid::new_v4().into_bytes();
         bytes[15] = partition.0;
@@ -28,13 +28,13 @@ impl JobId {
     }
 }
 
-impl fmt::Display for JobId {
+impl fmt::Display for Id {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.fmt(formatter)
     }
 }
 
-impl FromStr for JobId {
+impl FromStr for Id {
     type Err = uuid::Error;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {

@@ -3,7 +3,7 @@ use std::borrow::Cow;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use crate::{headers::Headers, id::JobId, mask::Mask, policy::Policy};
+use crate::{headers::Headers, id::Id, mask::Mask, policy::Policy, pubsub::Delivery};
 
 /// How much of a body is shown where jobs are listed or recorded.
 pub const PREVIEW_BYTES: usize = 64 * 1024;
@@ -41,12 +41,14 @@ pub enum Source {
     Relay { path: String, http_version: String },
     /// The report of another job's end.
     Callback(Box<Parent>),
+    /// A message on its way out of a channel.
+    Channel(Box<Delivery>),
 }
 
 /// The job that a callback reports on. The callback outlives it, and so carries its own masked preview.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Parent {
-    pub id: JobId,
+    pub id: Id,
     pub job: Job,
     pub body: Bytes,
 }
@@ -73,7 +75,14 @@ impl Job {
     pub fn parent(&self) -> Option<&Parent> {
         match &self.source {
             Source::Callback(parent) => Some(parent),
-            Source::Relay { .. } => None,
+            _ => None,
+        }
+    }
+
+    pub fn delivery(&self) -> Option<&Delivery> {
+        match &self.source {
+            Source::Channel(delivery) => Some(delivery),
+            _ => None,
         }
     }
 }

@@ -2,7 +2,9 @@ use std::{fmt, sync::Arc};
 
 use url::{Position, Url};
 
-/// The queue that a job waits in, named `<user>/<origin>` or `<user>/callbacks/<origin>`.
+use crate::id::Id;
+
+/// The queue that a job waits in, named `<user>/<origin>`, `<user>/callbacks/<origin>` or `<user>/channels/<id>`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Lane(Arc<str>);
 
@@ -14,6 +16,11 @@ impl Lane {
     /// Callbacks free Redis's memory, so they must never wait behind a job that is paused for lack of it.
     pub fn for_callback(owner: &str, target: &Url) -> Self {
         Self::for_relay(&format!("{owner}/callbacks"), target)
+    }
+
+    /// Scripts read the channel's id from this name.
+    pub fn for_channel(owner: &str, channel: Id, suffix: &str) -> Self {
+        Self::from(format!("{owner}/channels/{channel}{suffix}").as_str())
     }
 
     pub fn owner(&self) -> &str {

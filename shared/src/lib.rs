@@ -12,6 +12,7 @@ pub mod moment;
 pub mod open_files;
 pub mod outcome;
 pub mod policy;
+pub mod pubsub;
 pub mod retry;
 pub mod secret;
 pub mod settings;
@@ -20,7 +21,6 @@ pub mod store;
 pub mod suggest;
 pub mod target;
 pub mod tls;
-pub mod topic;
 pub mod units;
 pub mod view;
 

@@ -28,7 +28,7 @@ const SECRET_PARTS: &[&str] = &[
     "jwt",
 ];
 /// These are too short to look for inside other words.
-const SECRET_WORDS: &[&str] = &["auth", "key", "sig", "pwd", "pass", "hmac", "bearer"];
+const SECRET_WORDS: &[&str] = &["auth", "key", "sig", "pw", "pwd", "pass", "otp", "hmac", "bearer"];
 /// OAuth's authorization code, and the key of some function hosts.
 const SECRET_PARAMETER: &str = "code";
 /// What an operator searches history by, and no credential.
@@ -51,7 +51,12 @@ impl Mask {
     }
 
     fn header<'a>(&self, name: &str, value: &'a str) -> Cow<'a, str> {
-        if self.is_secret(name) { MASKED.into() } else { self.url(value) }
+        let has_scheme = value
+            .split_once(' ')
+            .is_some_and(|(word, _)| ["bearer", "basic"].iter().any(|scheme| word.eq_ignore_ascii_case(scheme)));
+        let starts_as_parameter =
+            value.split_once('=').is_some_and(|(name, _)| !name.contains(['/', '?', ' ']) && self.is_secret(name));
+        if self.is_secret(name) || has_scheme || starts_as_parameter { MASKED.into() } else { self.url(value) }
     }
 
     /// Masks any text that may hold URLs, whole or relative, valid or not. Borrows when there is nothing to hide.
@@ -103,9 +108,17 @@ impl Mask {
         let is_secret_word = |word: &str| SECRET_WORDS.iter().any(|secret| word.eq_ignore_ascii_case(secret));
         self.extra_names.contains(&joined)
             || SECRET_PARTS.iter().any(|part| joined.contains(part))
-            || (joined.ends_with("key") || name.split(|c: char| !c.is_alphanumeric()).any(is_secret_word))
-                && !joined.ends_with(PUBLIC_ENDING)
+            || (joined.ends_with("key") || words(name).any(is_secret_word)) && !joined.ends_with(PUBLIC_ENDING)
     }
+}
+
+/// `userPass2` is `user` and `Pass`.
+fn words(name: &str) -> impl Iterator<Item = &str> {
+    let is_one_word = |left: &u8, right: &u8| {
+        left.is_ascii_alphabetic()
+            && (right.is_ascii_lowercase() || left.is_ascii_uppercase() && right.is_ascii_uppercase())
+    };
+    name.as_bytes().chunk_by(is_one_word).filter_map(|word| str::from_utf8(word).ok())
 }
 
 fn letters(name: &str) -> String {
@@ -141,6 +154,7 @@ mod tests {
         for name in secret {
             assert_eq!(mask.header(name, "value"), MASKED, "{name}");
         }
+        assert_eq!(["Bearer abc", "token=abc"].map(|value| mask.header("x-meta", value)), [MASKED; 2]);
         for name in ["content-type", "author", "idempotency-key", "x-keyboard", "x-country-code", "from"] {
             assert_eq!(mask.header(name, "ann@example.test; q=1"), "ann@example.test; q=1", "{name}");
         }
@@ -153,6 +167,7 @@ mod tests {
             ("ann:pw@h:80/a", "***@h:80/a"),
             ("/a?page=2&API_KEY=k;k&b=#access_token=t", "/a?page=2&API_KEY=***&b=#access_token=***"),
             ("/a?%74oken=t&appKey=k&code=c&zipcode=1", "/a?%74oken=***&appKey=***&code=***&zipcode=1"),
+            ("/a?userPass=p&PWD=p&key1=k&passenger=1", "/a?userPass=***&PWD=***&key1=***&passenger=1"),
             ("/a;jsessionid=s", "/a;jsessionid=***"),
             ("<http://h/?sig=s>; rel=next", "<http://h/?sig=***>; rel=next"),
             ("/a?next=http://h/?token=t", "/a?next=http://h/?token=***"),

@@ -47,7 +47,7 @@ fn date(text: &str) -> Option<i64> {
     let parts: Vec<&str> = text.split(['-', '/', '.']).collect();
     let [year, month, day] = parts[..] else { return None };
     let date = civil::Date::new(year.parse().ok().filter(|_| year.len() == 4)?, month.parse().ok()?, day.parse().ok()?);
-    Some(TimeZone::UTC.to_timestamp(date.ok()?.into()).ok()?.as_millisecond())
+    Some(TimeZone::UTC.to_timestamp(date.ok()?.into()).unwrap_or(Timestamp::MAX).as_millisecond())
 }
 
 /// This machine's clock, in Unix milliseconds.

@@ -8,7 +8,7 @@ use serde::Serialize;
 use crate::{
     budget::SMALL_BODY,
     headers::Headers,
-    id::JobId,
+    id::Id,
     outcome::{Outcome, State},
 };
 
@@ -55,16 +55,16 @@ enum Status {
 }
 
 impl<'a> Report<'a> {
-    pub fn new(id: JobId, topic: Option<&'a str>, state: State, attempts: u32) -> Self {
+    pub fn new(id: Id, topic: Option<&'a str>, state: State, attempts: u32) -> Self {
         Self { state: Some(state), attempts: Some(attempts), ..Self::about(id, topic) }
     }
 
     /// The form in an event, which has the state and attempt beside it.
-    pub fn of_outcome(id: JobId, topic: Option<&'a str>, outcome: &'a Outcome) -> Self {
+    pub fn of_outcome(id: Id, topic: Option<&'a str>, outcome: &'a Outcome) -> Self {
         Self::about(id, topic).outcome(outcome)
     }
 
-    fn about(id: JobId, topic: Option<&'a str>) -> Self {
+    fn about(id: Id, topic: Option<&'a str>) -> Self {
         Self { id: id.to_string(), topic: topic.unwrap_or(NO_TOPIC), ..Self::default() }
     }
 

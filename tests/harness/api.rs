@@ -14,7 +14,7 @@ pub type Headers<'a> = &'a [(&'a str, &'a str)];
 #[derive(Clone)]
 pub struct Api {
     pub address: String,
-    token: Option<String>,
+    pub token: Option<String>,
     client: reqwest::Client,
 }
 

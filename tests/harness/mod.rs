@@ -4,6 +4,7 @@ mod mongo_server;
 mod process;
 mod redis_server;
 mod target;
+mod topics;
 
 use std::{
     net::TcpListener,
@@ -19,6 +20,7 @@ pub use redis_server::Redis;
 pub use rustix::process::Signal;
 pub use serde_json::{Value, json};
 pub use target::{Act, Target};
+pub use topics::{Fleet, numbers};
 
 /// Only a failing test waits this long.
 pub const DEADLINE: Duration = Duration::from_secs(60);

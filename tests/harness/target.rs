@@ -136,6 +136,11 @@ impl Target {
         self.state.received.lock().unwrap().0.len()
     }
 
+    /// The `data` of each event that it got.
+    pub fn numbers(&self) -> Vec<u64> {
+        super::numbers(&self.received().iter().map(Received::json).collect::<Vec<_>>())
+    }
+
     pub fn ids(&self) -> HashSet<String> {
         self.state.received.lock().unwrap().1.keys().cloned().collect()
     }

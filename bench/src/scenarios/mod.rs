@@ -2,3 +2,4 @@ pub mod history;
 pub mod idle;
 pub mod large;
 pub mod relay;
+pub mod topics;

@@ -33,8 +33,8 @@ pub async fn round(
     body_bytes: usize,
 ) -> anyhow::Result<Round> {
     let (operations, request) = (sink.arrivals().times.len(), Request::relay(sink.port, "", body_bytes));
-    let start = Instant::now();
+    let (before, start) = (deployment.used()?, Instant::now());
     send_all(deployment.port, &request, connections, operations).await?;
     sink.has_all(1).await?;
-    Ok(Round { operations, seconds: start.elapsed().as_secs_f64(), used: deployment.used()? })
+    Round::since(start, operations, &before, deployment)
 }

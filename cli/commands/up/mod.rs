@@ -117,21 +117,17 @@ impl Up {
         lack: Option<Lack>,
         stopping: CancellationToken,
     ) -> anyhow::Result<()> {
-        // A MongoDB that failed to start is still configured, so its events wait for it.
-        let mut spared: Vec<String> =
-            entries.iter().filter(|entry| entry.is_history()).map(HandlerEntry::name).collect();
-        spared.push(HISTORY_HANDLER.to_owned());
-        spared.retain(|_| lack == Some(Lack::DidNotStart));
         entries.retain(|entry| !entry.is_history() || self.history.mongo_url.is_some());
         let handlers = Handlers::new(self.history.clone(), entries)?;
-        spared.extend(handlers.registrations().into_iter().map(|handler| handler.name));
+        let ours: Vec<String> = handlers.registrations().into_iter().map(|handler| handler.name).collect();
+        let lacks_history = lack.is_some();
 
         let welcome = welcome::text(self, listener.address()?, listener.mode(), lack);
         // The consumer takes its share of open files first.
         let consuming =
             relayer_consumer::start(self.consumer.clone(), &self.shared, &handlers, stopping.clone()).await?;
         let listening = listener.start(&self.shared, &handlers, stopping).await?;
-        if let Err(error) = retire_other_handlers(&self.shared, &spared).await {
+        if let Err(error) = retire_other_handlers(&self.shared, &ours, lacks_history).await {
             tracing::warn!("cannot look for handlers that are no longer configured: {error}");
         }
         terminal::print(&welcome);
@@ -141,9 +137,12 @@ impl Up {
 }
 
 /// One that another consumer runs is configured there, and stays.
-async fn retire_other_handlers(settings: &Settings, ours: &[String]) -> Result<(), StoreError> {
+async fn retire_other_handlers(settings: &Settings, ours: &[String], lacks_history: bool) -> Result<(), StoreError> {
     let store = Store::open(settings, &[], Vec::new()).await?;
-    let is_abandoned = |handler: &HandlerStatus| handler.consumers == 0 && !ours.contains(&handler.name);
+    // Nobody chose to have no history, so what is owed to MongoDB waits for it.
+    let is_owed = |handler: &HandlerStatus| lacks_history && handler.name == HISTORY_HANDLER && handler.backlog > 0;
+    let is_abandoned =
+        |handler: &HandlerStatus| handler.consumers == 0 && !ours.contains(&handler.name) && !is_owed(handler);
     if !store.tidy_handlers().await?.iter().any(is_abandoned) {
         return Ok(());
     }

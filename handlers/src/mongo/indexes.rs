@@ -23,18 +23,17 @@ pub fn for_listing(by_owner: bool, by_topic: bool) -> Document {
     fields.into_iter().filter(|(_, is_used)| *is_used).map(|(field, _)| (field.to_owned(), 1.into())).collect()
 }
 
-pub async fn ensure(Collections { states, errors }: &Collections, ttl: Option<Millis>) -> Result<()> {
+pub async fn ensure(Collections { states, errors }: &Collections) -> Result<()> {
     let listings =
         [(false, false), (false, true), (true, false), (true, true)].map(|(owner, topic)| for_listing(owner, topic));
     states
         .create_indexes(listings.into_iter().chain([by_job()]).map(|keys| IndexModel::builder().keys(keys).build()))
         .await?;
     errors.create_index(IndexModel::builder().keys(by_job()).build()).await?;
-    set_expiry(states, ttl).await?;
-    set_expiry(errors, ttl).await
+    Ok(())
 }
 
-async fn set_expiry(collection: &Collection<RawDocumentBuf>, ttl: Option<Millis>) -> Result<()> {
+pub async fn set_expiry(collection: &Collection<RawDocumentBuf>, ttl: Option<Millis>) -> Result<()> {
     const INDEX_NOT_FOUND: i32 = 27;
     let wanted = ttl.map(|ttl| Millis::seconds(ttl.0.div_ceil(1000).min(LONGEST_TTL)).duration());
     let (mut indexes, mut current) = (collection.list_indexes().await?, None);
@@ -45,6 +44,9 @@ async fn set_expiry(collection: &Collection<RawDocumentBuf>, ttl: Option<Millis>
     if current == wanted {
         return Ok(());
     }
+    let [from, to] =
+        [current, wanted].map(|ttl| ttl.map_or("for ever".to_owned(), |ttl| Millis::from(ttl).to_string()));
+    tracing::warn!(collection = collection.name(), from, to, "changing how long history is kept (--history-ttl)");
     // Changing an index in place needs more than the readWrite role.
     match collection.drop_index(EXPIRY).await {
         Err(error) if !matches!(&*error.kind, ErrorKind::Command(refusal) if refusal.code == INDEX_NOT_FOUND) => {

@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use mongodb::{
     bson::{Document, RawBsonRef, RawDocument, doc, oid::ObjectId},
+    error::ErrorKind,
     options::Hint,
 };
-use relayer_shared::{event::EventKind, id::JobId, view};
+use relayer_shared::{event::EventKind, id::Id, view};
 use serde_json::Value;
 use tokio::time::timeout;
 
@@ -58,7 +59,7 @@ impl Database {
     /// One job's states, oldest first.
     pub async fn history_of(
         &self,
-        id: JobId,
+        id: Id,
         owner: Option<&str>,
         cursor: Option<&str>,
         limit: usize,
@@ -95,12 +96,23 @@ impl Database {
         Query { filter, index, order: (key, direction) }: Query,
         limit: usize,
     ) -> mongodb::error::Result<Page> {
-        let find = self.collections().await?.states.find(filter).hint(Hint::Keys(index)).sort(doc! {key: direction});
-        let mut found = find
-            .limit(limit as i64 + 1)
-            .batch_size(DOCUMENTS_A_TRIP.min(limit + 1) as u32)
-            .max_time(QUERY_TIMEOUT)
-            .await?;
+        const NO_SUCH_INDEX: i32 = 2;
+        let states = &self.collections().await?.states;
+        let find = || {
+            states
+                .find(filter.clone())
+                .sort(doc! {key: direction})
+                .limit(limit as i64 + 1)
+                .batch_size(DOCUMENTS_A_TRIP.min(limit + 1) as u32)
+                .max_time(QUERY_TIMEOUT)
+        };
+        let mut found = match find().hint(Hint::Keys(index)).await {
+            // The collection was dropped, and no consumer has made its indexes again yet.
+            Err(error) if matches!(&*error.kind, ErrorKind::Command(refusal) if refusal.code == NO_SUCH_INDEX) => {
+                find().await?
+            }
+            found => found?,
+        };
         let (mut page, mut bytes, mut last) = (Page::default(), 0, None);
         while found.advance().await? {
             if page.events.len() == limit || bytes >= Page::MOST_BYTES {

@@ -1,13 +1,13 @@
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, anyhow};
+use anyhow::{Context, anyhow, ensure};
 use mongodb::{
     Collection,
     bson::{DateTime, RawDocumentBuf},
     error::{ErrorKind, InsertManyError, Result},
 };
 use relayer_shared::units::Millis;
-use serde::{Deserialize, Serialize, Serializer, ser::SerializeMap};
+use serde::{Serialize, Serializer, ser::SerializeMap};
 use tokio::time::timeout;
 
 use super::{Database, document_id, indexes};
@@ -19,10 +19,6 @@ const WRITE_TIMEOUT: Duration = Duration::from_secs(60);
 /// Indexes are checked this often while events come, in case a collection was dropped.
 const INDEX_CHECK_INTERVAL: Duration = Duration::from_secs(10);
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct NoOptions {}
-
 struct Writer {
     database: Database,
     ttl: Option<Millis>,
@@ -30,7 +26,9 @@ struct Writer {
 }
 
 pub fn build(setup: &Setup) -> anyhow::Result<Box<dyn Handler>> {
-    let NoOptions {} = setup.options()?;
+    setup.no_options()?;
+    // Or a listener that has only `--mongo-url` would register a second handler, which nobody runs.
+    ensure!(setup.name == super::TYPE, "a handler of this type takes no other name");
     let database = Database::new(setup.settings)?.context("it needs --mongo-url")?;
     Ok(Box::new(Writer { database, ttl: setup.settings.history_ttl, indexed_at: None }))
 }
@@ -47,7 +45,14 @@ impl Writer {
     async fn write(&mut self, events: &[Event]) -> Result<()> {
         let collections = self.database.collections().await?;
         if self.indexed_at.is_none_or(|at| at.elapsed() > INDEX_CHECK_INTERVAL) {
-            indexes::ensure(collections, self.ttl).await?;
+            indexes::ensure(collections).await?;
+            // Only at the start, or consumers that disagree would rebuild it by turns.
+            if self.indexed_at.is_none() {
+                tokio::try_join!(
+                    indexes::set_expiry(&collections.states, self.ttl),
+                    indexes::set_expiry(&collections.errors, self.ttl)
+                )?;
+            }
             self.indexed_at = Some(Instant::now());
         }
         let (states, errors) = events.iter().map(Stored).partition(|stored| stored.0.state.is_state());

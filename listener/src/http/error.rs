@@ -20,6 +20,10 @@ pub enum ApiError {
     /// With the methods that the path has.
     WrongMethod(String),
     TooSlow(String),
+    Conflict(String),
+    /// A channel has no room.
+    Full(String),
+    NoReply(String),
     BodyTooLarge(String),
     HeadTooLarge(String),
     Internal(String),
@@ -45,6 +49,9 @@ impl ApiError {
             Self::NotFound(_) => StatusCode::NOT_FOUND,
             Self::WrongMethod(_) => StatusCode::METHOD_NOT_ALLOWED,
             Self::TooSlow(_) => StatusCode::REQUEST_TIMEOUT,
+            Self::Conflict(_) => StatusCode::CONFLICT,
+            Self::Full(_) => StatusCode::TOO_MANY_REQUESTS,
+            Self::NoReply(_) => StatusCode::GATEWAY_TIMEOUT,
             Self::BodyTooLarge(_) => StatusCode::PAYLOAD_TOO_LARGE,
             Self::HeadTooLarge(_) => StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE,
             Self::Internal(_) => StatusCode::INTERNAL_SERVER_ERROR,
@@ -60,6 +67,9 @@ impl ApiError {
             Self::Forbidden(cause)
             | Self::NotFound(cause)
             | Self::TooSlow(cause)
+            | Self::Conflict(cause)
+            | Self::Full(cause)
+            | Self::NoReply(cause)
             | Self::BodyTooLarge(cause)
             | Self::HeadTooLarge(cause)
             | Self::Internal(cause)
@@ -72,7 +82,7 @@ impl ApiError {
         let header = match &self {
             Self::Unauthorized(_) => Some((WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"))),
             Self::WrongMethod(allowed) => allowed.parse().ok().map(|allowed| (ALLOW, allowed)),
-            Self::Unavailable(_) => Some((RETRY_AFTER, HeaderValue::from_static("1"))),
+            Self::Unavailable(_) | Self::Full(_) => Some((RETRY_AFTER, HeaderValue::from_static("1"))),
             _ => None,
         };
         let status = self.status();

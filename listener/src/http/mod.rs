@@ -2,9 +2,11 @@
 
 mod body;
 mod call;
+mod channel_body;
 mod error;
 mod forwarded;
 mod policy_headers;
+mod publish_body;
 mod query;
 mod reply;
 mod routes;

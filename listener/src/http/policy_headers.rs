@@ -1,11 +1,11 @@
 //! Reads the `X-Relayer-*` headers of a relay, and finds every fault in them.
 
-use std::borrow::Cow;
+use std::{borrow::Cow, ops::RangeInclusive};
 
 use http::HeaderMap;
 use relayer_shared::{
     headers::RELAYER_PREFIX,
-    policy::Policy,
+    policy::{Persistence, Policy},
     retry::{LONGEST_WAIT, Retry},
     suggest::nearest,
     target,
@@ -13,6 +13,7 @@ use relayer_shared::{
 };
 use url::Url;
 
+use super::query;
 use crate::Settings;
 
 pub const HOST: &str = "x-relayer-host";
@@ -24,7 +25,8 @@ const TIMEOUT: &str = "x-relayer-timeout";
 const CALLBACK: &str = "x-relayer-httpcallback";
 const ERROR_CALLBACK: &str = "x-relayer-httpcallback-error";
 const TOPIC: &str = "x-relayer-topic";
-const KNOWN: &[&str] = &[HOST, TOKEN, PERSISTENCE, RETRY, RETRY_ON, TIMEOUT, CALLBACK, ERROR_CALLBACK, TOPIC];
+const WAIT: &str = "x-relayer-wait";
+const KNOWN: &[&str] = &[HOST, TOKEN, PERSISTENCE, RETRY, RETRY_ON, TIMEOUT, CALLBACK, ERROR_CALLBACK, TOPIC, WAIT];
 /// Repeats of these add up, as HTTP has it for lists.
 const LISTS: &[&str] = &[RETRY, RETRY_ON];
 
@@ -37,6 +39,8 @@ pub struct Stamp {
     pub target: Url,
     pub topic: Option<String>,
     pub policy: Policy,
+    /// How long the caller will wait for the result.
+    pub wait: Option<Millis>,
 }
 
 /// The `X-Relayer-*` headers that are not blank.
@@ -58,8 +62,9 @@ pub fn read(headers: &HeaderMap, settings: &Settings) -> Result<Stamp, Vec<Strin
     let target = reader.read(HOST, target::parse);
     let callback_url = |text: &str| target::parse(text).map(String::from);
     let defaults = Policy::default();
+    let wait = reader.read(WAIT, |text| duration("wait", text, Millis(0)..=query::LONGEST_WAIT));
     let policy = Policy {
-        persistence: reader.read(PERSISTENCE, str::parse),
+        persistence: reader.read(PERSISTENCE, str::parse).or(wait.map(|_| Persistence::Body)),
         retry: reader.read(RETRY, |text| retry(text, settings.max_retries)).unwrap_or(defaults.retry),
         retry_on: reader
             .read(RETRY_ON, |text| text.parse().map_err(|fault| format!("invalid retry-on value {text}: {fault}")))
@@ -70,7 +75,7 @@ pub fn read(headers: &HeaderMap, settings: &Settings) -> Result<Stamp, Vec<Strin
     };
     let topic = reader.read(TOPIC, topic);
     match target {
-        Some(target) if reader.faults.is_empty() => Ok(Stamp { target, topic, policy }),
+        Some(target) if reader.faults.is_empty() => Ok(Stamp { target, topic, policy, wait }),
         _ => Err(reader.faults),
     }
 }
@@ -116,22 +121,26 @@ impl<'a> Reader<'a> {
     }
 }
 
-fn retry(text: &str, most: usize) -> Result<Retry, String> {
+pub fn retry(text: &str, most: usize) -> Result<Retry, String> {
     let waits = Retry::parse_waits(text).ok_or_else(|| format!("invalid retry value: {text}"))?;
     if waits.len() > most {
-        return Err(format!("{RETRY} lists {} waits, and the limit is {most} (--max-retries)", waits.len()));
+        return Err(format!("the retry list has {} waits, and the limit is {most} (--max-retries)", waits.len()));
     }
     if waits.iter().any(|wait| *wait > LONGEST_WAIT) {
-        return Err(format!("{RETRY} has a wait longer than the limit of {LONGEST_WAIT}"));
+        return Err(format!("the retry list has a wait longer than the limit of {LONGEST_WAIT}"));
     }
     Ok(Retry::Waits(waits))
 }
 
-fn timeout(text: &str) -> Result<Millis, String> {
+pub fn timeout(text: &str) -> Result<Millis, String> {
+    duration("timeout", text, Millis(1)..=LONGEST_TIMEOUT)
+}
+
+fn duration(name: &str, text: &str, allowed: RangeInclusive<Millis>) -> Result<Millis, String> {
     match text.parse() {
-        Ok(timeout) if (Millis(1)..=LONGEST_TIMEOUT).contains(&timeout) => Ok(timeout),
-        Ok(_) => Err(format!("invalid timeout value {text}: must be 1ms to {LONGEST_TIMEOUT}")),
-        Err(fault) => Err(format!("invalid timeout value {text}: {fault}")),
+        Ok(duration) if allowed.contains(&duration) => Ok(duration),
+        Ok(_) => Err(format!("invalid {name} value {text}: must be {} to {}", allowed.start(), allowed.end())),
+        Err(fault) => Err(format!("invalid {name} value {text}: {fault}")),
     }
 }
 

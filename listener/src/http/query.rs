@@ -2,11 +2,11 @@
 
 use std::{fmt::Display, ops::RangeInclusive, str::FromStr, time::Duration};
 
-use relayer_shared::{suggest::nearest, units::Millis};
+use relayer_shared::units::Millis;
 
 use super::ApiError;
 
-const LONGEST_WAIT: Millis = Millis::seconds(300);
+pub const LONGEST_WAIT: Millis = Millis::seconds(300);
 
 pub struct Query(Vec<(String, String)>);
 
@@ -18,15 +18,12 @@ impl Query {
         Self(pairs.filter(|(_, value)| !value.is_empty()).collect())
     }
 
-    /// Refuses other parameters, since a mistyped filter would silently give a wrong list.
+    /// Refuses other parameters, since a mistyped filter would silently give a wrong list. `_` is a cache buster.
     pub fn only(query: &str, known: &[&str]) -> Result<Self, ApiError> {
         let query = Self::lenient(query);
-        let unknown = query.0.iter().filter(|(name, _)| !known.contains(&name.as_str()));
+        let unknown = query.0.iter().filter(|(name, _)| name != "_" && !known.contains(&name.as_str()));
         let faults: Vec<_> = unknown
-            .map(|(name, _)| match nearest(name, known.iter().copied()) {
-                Some(near) => format!("unknown parameter {name}; did you mean {near}?"),
-                None => format!("unknown parameter {name}"),
-            })
+            .map(|(name, _)| format!("unknown parameter {name}; this path takes {}", known.join(", ")))
             .collect();
         if faults.is_empty() { Ok(query) } else { Err(ApiError::Invalid(faults)) }
     }

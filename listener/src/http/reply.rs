@@ -5,15 +5,26 @@ use http::{
 };
 use relayer_shared::{budget::Reservation, view};
 use serde::Serialize;
+use serde_json::Value;
 use warp::reply::Response;
 
 pub fn json(value: &impl Serialize) -> Response {
     json_within(None, value)
 }
 
+/// A list under `name`, and where the next page starts if there is one.
+pub fn page(name: &str, items: Vec<Value>, cursor: Option<String>) -> Response {
+    let fields =
+        [(name.to_owned(), items.into())].into_iter().chain(cursor.map(|cursor| ("cursor".to_owned(), cursor.into())));
+    json(&Value::Object(fields.collect()))
+}
+
 /// The reservation lasts until the client has read the answer.
 pub fn json_within(reservation: Option<Reservation>, value: &impl Serialize) -> Response {
-    let text = view::to_json(value);
+    json_text(reservation, view::to_json(value))
+}
+
+pub fn json_text(reservation: Option<Reservation>, text: Vec<u8>) -> Response {
     let body: Bytes = match reservation {
         Some(reservation) => reservation.attach(text),
         None => text.into(),

@@ -2,7 +2,7 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use redis::Cmd;
 
-use super::{CorruptRecord, Store, StoreError, Ticket, record, script};
+use super::{CatalogVersion, CorruptRecord, Store, StoreError, Ticket, record, script};
 use crate::{
     event::{Change, EventKind},
     job::Job,
@@ -95,27 +95,26 @@ pub struct Claim {
     pub jobs: Vec<Claimed>,
     /// When there will be more to claim without any hint.
     pub ask_again_in: Option<Duration>,
-    /// Jobs wait that this consumer had no room for, so freeing some is a reason to ask again.
-    pub left_waiting: bool,
     /// Handlers will read these jobs' events, so their responses are wanted.
     pub is_recorded: bool,
+    /// The jobs' channels are in this version of the catalog, unless they were deleted.
+    pub catalog: CatalogVersion,
 }
 
-type Reply = (Vec<String>, Vec<Option<Vec<u8>>>, i64, u8, bool);
+type Reply = (Vec<String>, Vec<Option<Vec<u8>>>, i64, bool, String);
 
 impl Store {
     /// Leases jobs under `token`. After an error, call again with the same token: it may hold jobs already.
     pub async fn claim(&self, token: &str, claimant: &Claimant, capacity: &Capacity) -> Result<Claim, StoreError> {
         let change = record::encode(&claimant.change(EventKind::Processing));
         let arguments = |command: &mut Cmd| capacity.write(command.arg(token).arg(claimant.lease.0).arg(&change));
-        let (tickets, records, wait_ms, left_waiting, is_recorded): Reply =
-            self.link.run(&script::CLAIM, arguments).await?;
+        let (tickets, records, wait_ms, is_recorded, catalog): Reply = self.link.run(&script::CLAIM, arguments).await?;
         let jobs = tickets.iter().zip(records).filter_map(|(held, record)| {
             let ticket = held.parse().inspect_err(|_| tracing::error!(held, "passing over a corrupt ticket")).ok()?;
             let job = record.ok_or(CorruptRecord).and_then(|record| record::decode_job(record.into()));
             Some(Claimed { ticket, job })
         });
         let ask_again_in = u64::try_from(wait_ms).ok().map(Duration::from_millis);
-        Ok(Claim { jobs: jobs.collect(), ask_again_in, left_waiting: left_waiting > 0, is_recorded })
+        Ok(Claim { jobs: jobs.collect(), ask_again_in, is_recorded, catalog: catalog.into() })
     }
 }

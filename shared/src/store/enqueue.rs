@@ -1,25 +1,25 @@
 use std::time::{Duration, Instant};
 
 use redis::Cmd;
-use tokio::sync::{mpsc, oneshot};
 
-use super::{Kind, Store, StoreError, Ticket, Usage, events::PENDING, record, script};
+use super::{
+    Kind, Store, StoreError, Ticket,
+    batches::{self, Batches, Line},
+    events::PENDING,
+    record, script,
+};
 use crate::{
-    id::{JobId, random_token},
+    id::{Id, random_token},
     job::Job,
     lane::Lane,
     view::NO_TOPIC,
 };
 
-const MOST_BATCH_JOBS: usize = 512;
-const MOST_BATCH_BYTES: usize = 1 << 20;
-/// Callers beyond this many wait to join the line.
-const MOST_WAITING: usize = 4096;
-
 const REPORT_INTERVAL: Duration = Duration::from_secs(30);
 
+#[derive(Clone)]
 pub struct NewJob {
-    pub id: JobId,
+    pub id: Id,
     pub lane: Lane,
     pub job: Job,
 }
@@ -39,42 +39,35 @@ impl NewJob {
     }
 }
 
-type Waiting = (NewJob, oneshot::Sender<Result<(), StoreError>>);
-
-/// Queues jobs in batches: while one is with Redis the next gathers, so one fsync serves many callers.
-pub struct Intake(mpsc::Sender<Waiting>);
+pub struct Intake(Line<NewJob, ()>);
 
 impl Intake {
     pub fn start(store: Store) -> Self {
-        let (sender, receiver) = mpsc::channel(MOST_WAITING);
-        tokio::spawn(send_batches(store, receiver));
-        Self(sender)
+        let (line, batches) = batches::line(NewJob::rough_bytes);
+        tokio::spawn(send_batches(store, batches));
+        Self(line)
     }
 
     /// `Ok` means that Redis has the job.
     pub async fn enqueue(&self, job: NewJob) -> Result<(), StoreError> {
-        let (reply, replied) = oneshot::channel();
-        let stopped = || StoreError::Away("the listener is stopping".to_owned());
-        self.0.send((job, reply)).await.map_err(|_| stopped())?;
-        replied.await.map_err(|_| stopped())?
+        self.0.join(job).await?.await
     }
 }
 
-async fn send_batches(store: Store, mut receiver: mpsc::Receiver<Waiting>) {
+async fn send_batches(store: Store, mut batches: Batches<NewJob, ()>) {
     let session = random_token();
     let (mut number, mut reported_at) = (0u64, None::<Instant>);
-    while let Some(first) = receiver.recv().await {
-        let mut bytes = first.0.rough_bytes();
-        let mut batch = vec![first];
-        while batch.len() < MOST_BATCH_JOBS
-            && bytes < MOST_BATCH_BYTES
-            && let Ok(next) = receiver.try_recv()
-        {
-            bytes += next.0.rough_bytes();
-            batch.push(next);
-        }
+    while let Some(batch) = batches.next().await {
         number += 1;
-        let answer = enqueue(&store, &session, number, &batch).await;
+        let arguments = |command: &mut Cmd| {
+            command.arg(&session).arg(number).arg(&*PENDING);
+            batch.iter().for_each(|(job, _)| job.write(command));
+        };
+        let answer = match store.link.run(&script::ENQUEUE, arguments).await {
+            Ok(true) => Ok(()),
+            Ok(false) => Err(store.full().await),
+            Err(error) => Err(error),
+        };
         for (_, reply) in batch {
             // A caller that hung up needs no answer.
             let _ = reply.send(answer.clone());
@@ -84,19 +77,6 @@ async fn send_batches(store: Store, mut receiver: mpsc::Receiver<Waiting>) {
         {
             reported_at = Some(Instant::now());
             store.report(format!("refusing new jobs: {refusal}")).await;
-        }
-    }
-}
-
-async fn enqueue(store: &Store, session: &str, number: u64, batch: &[Waiting]) -> Result<(), StoreError> {
-    let arguments = |command: &mut Cmd| {
-        command.arg(session).arg(number).arg(&*PENDING);
-        batch.iter().for_each(|(job, _)| job.write(command));
-    };
-    match store.link.run(&script::ENQUEUE, arguments).await? {
-        None => Ok(()),
-        Some((used, limit, jobs, dead_letters, handler, backlog)) => {
-            Err(StoreError::Full(Usage { used, limit, jobs, dead_letters, handler, backlog }))
         }
     }
 }

@@ -1,7 +1,4 @@
-use std::fmt;
-
-use super::CorruptRecord;
-use crate::units::Size;
+use super::{CorruptRecord, Usage};
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum StoreError {
@@ -27,38 +24,6 @@ impl From<redis::RedisError> for StoreError {
             Self::Away("what answers at --redis-url does not speak Redis's protocol".to_owned())
         } else {
             Self::Away(error.to_string())
-        }
-    }
-}
-
-/// What fills Redis, in bytes.
-#[derive(Clone, Debug)]
-pub struct Usage {
-    pub used: usize,
-    pub limit: usize,
-    pub jobs: usize,
-    pub dead_letters: usize,
-    /// The handler that is furthest behind, and by how many events.
-    pub handler: String,
-    pub backlog: u64,
-}
-
-impl fmt::Display for Usage {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let rest = self.used.saturating_sub(self.jobs + self.dead_letters);
-        let [used, limit, jobs, dead, rest] = [self.used, self.limit, self.jobs, self.dead_letters, rest].map(Size);
-        write!(
-            formatter,
-            "{used} of {limit} is in use, and the last quarter is kept for accepted work. Unfinished jobs take {jobs}, \
-             dead letters {dead}, kept results and everything else {rest}"
-        )?;
-        match self.backlog {
-            0 => Ok(()),
-            events => write!(
-                formatter,
-                ". That includes {events} events, and their jobs, that wait for handler {}",
-                self.handler
-            ),
         }
     }
 }

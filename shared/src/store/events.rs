@@ -7,7 +7,7 @@ use redis::Cmd;
 use super::{CorruptRecord, Store, StoreError, record, script};
 use crate::{
     event::{Change, EventKind},
-    id::JobId,
+    id::Id,
     job::{Job, PREVIEW_BYTES},
     units::Millis,
 };
@@ -21,7 +21,7 @@ pub struct LoggedEvent {
     pub number: i64,
     /// Unix milliseconds, on Redis's clock.
     pub date: i64,
-    pub id: Option<JobId>,
+    pub id: Option<Id>,
     pub attempt: u32,
     pub change: Change,
 }
@@ -30,7 +30,7 @@ pub struct LoggedEvent {
 pub struct EventBatch {
     pub events: Vec<LoggedEvent>,
     /// The jobs that the events refer to, each with a preview of its body. A corrupt one is left out.
-    pub jobs: HashMap<JobId, Job>,
+    pub jobs: HashMap<Id, Job>,
 }
 
 /// One consumer's claim on one handler's next events.
@@ -92,7 +92,8 @@ impl LoggedEvent {
     fn read(number: i64, entry: &[u8]) -> Self {
         Self::parse(number, entry).unwrap_or_else(|| {
             let change = Change::system_error(format!("event {number}: {CorruptRecord}"));
-            Self { number, date: crate::moment::now(), id: None, attempt: 0, change }
+            // Any date would do, if it is the same at each reading.
+            Self { number, date: 0, id: None, attempt: 0, change }
         })
     }
 
@@ -116,7 +117,7 @@ mod tests {
 
         #[test]
         fn an_entry_reads_back_and_a_cut_one_is_a_system_error(error: String, attempt: u32, cut: prop::sample::Index) {
-            let id = JobId::new(Partition(0));
+            let id = Id::new(Partition(0));
             let change = Change { kind: EventKind::Error, ..Change::system_error(error) };
             let entry = [format!("17 {id} {attempt} ").into_bytes(), record::encode(&change)].concat();
             prop_assert_eq!(LoggedEvent::read(3, &entry), LoggedEvent { number: 3, date: 17, id: Some(id), attempt, change });

@@ -26,10 +26,10 @@ pub(super) async fn register(
     connection: &mut MultiplexedConnection,
     format_key: &str,
     handlers: &[Registration],
-    is_starting: bool,
+    (is_starting, runs_them): (bool, bool),
 ) -> RedisResult<()> {
     let arguments = |command: &mut redis::Cmd| {
-        command.arg(is_starting);
+        command.arg(is_starting).arg(runs_them);
         for handler in handlers {
             command.arg(&handler.name).arg(handler.max_backlog.map(|most| most.to_string()).unwrap_or_default());
         }

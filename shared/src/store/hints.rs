@@ -10,16 +10,20 @@ use redis::{RedisResult, aio::PubSub};
 use tokio::sync::watch;
 
 use super::{Registration, Store};
-use crate::id::JobId;
+use crate::id::Id;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Hint {
     /// There may be a job to claim, or a new timer.
     Work,
-    /// Jobs that keep a result have ended. The message lists their ids.
+    /// Jobs that keep a result have ended, or requests have their reply. The message lists their ids.
     Ended,
     /// There are new events. Whoever listens for this counts as running its handlers.
     Events,
+    /// These poll channels have events.
+    News,
+    /// This channel, which was full, has room.
+    Room,
 }
 
 impl Hint {
@@ -28,11 +32,13 @@ impl Hint {
             Self::Work => "work",
             Self::Ended => "ended",
             Self::Events => "events",
+            Self::News => "news",
+            Self::Room => "room",
         }
     }
 }
 
-type Subject = (Hint, Option<JobId>);
+type Subject = (Hint, Option<Id>);
 
 pub struct Hints {
     channels: HashMap<String, Hint>,
@@ -47,6 +53,10 @@ impl Hints {
         let running = handlers.iter().filter(|_| wanted.contains(&Hint::Events));
         let presences = running.map(|handler| format!("{prefix}handler:{}", handler.name)).collect();
         Self { channels, presences, watchers: Mutex::default() }
+    }
+
+    pub fn runs_handlers(&self) -> bool {
+        !self.presences.is_empty()
     }
 
     pub async fn subscribe(&self, subscriber: &mut PubSub) -> RedisResult<()> {
@@ -82,10 +92,10 @@ pub struct Watch {
 }
 
 impl Store {
-    /// `job` is needed for [`Hint::Ended`], and for no other.
-    pub fn watch(&self, hint: Hint, job: Option<JobId>) -> Watch {
-        let receiver = self.link.hints().watchers().entry((hint, job)).or_default().subscribe();
-        Watch { store: self.clone(), subject: (hint, job), receiver: Some(receiver) }
+    /// `id` is for the hints that name one.
+    pub fn watch(&self, hint: Hint, id: Option<Id>) -> Watch {
+        let receiver = self.link.hints().watchers().entry((hint, id)).or_default().subscribe();
+        Watch { store: self.clone(), subject: (hint, id), receiver: Some(receiver) }
     }
 }
 

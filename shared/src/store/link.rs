@@ -10,7 +10,7 @@ use std::{
 
 use redis::{
     AsyncConnectionConfig, Client, Cmd, ConnectionAddr, FromRedisValue, IntoConnectionInfo, RedisError,
-    aio::{MultiplexedConnection, PubSub},
+    aio::{MultiplexedConnection, PubSub, PubSubStream},
     io::tcp::{TcpSettings, socket2::TcpKeepalive},
 };
 use tokio::{sync::watch, time::timeout};
@@ -42,6 +42,7 @@ struct Connection {
 struct Dialer {
     client: Client,
     timeout: Duration,
+    prefix: String,
     format_key: String,
     hints: Hints,
     handlers: Vec<Registration>,
@@ -63,6 +64,7 @@ impl Link {
         let dialer = Arc::new(Dialer {
             client,
             timeout: settings.redis_timeout.duration(),
+            prefix: prefix.to_owned(),
             format_key,
             hints,
             handlers,
@@ -80,6 +82,17 @@ impl Link {
 
     pub fn hints(&self) -> &Hints {
         &self.dialer.hints
+    }
+
+    /// A connection of its own for one of the partition's channels, and a token that says when the link has broken.
+    pub async fn subscribe(&self, channel: &str) -> Result<(PubSubStream, CancellationToken), StoreError> {
+        let Connection { broken, .. } = self.connection().await?;
+        let subscribe = async {
+            let mut subscriber = self.dialer.client.get_async_pubsub().await?;
+            subscriber.subscribe(format!("{}{channel}", self.dialer.prefix)).await?;
+            Ok((subscriber.into_on_message(), broken))
+        };
+        self.dialer.in_time(subscribe).await
     }
 
     pub async fn register_again(&self) -> Result<(), StoreError> {
@@ -144,12 +157,17 @@ impl Dialer {
             self.hints.subscribe(&mut subscriber).await?;
             Ok((commands, subscriber))
         };
-        timeout(self.timeout, connect).await.unwrap_or_else(|_| Err(StoreError::Away("timed out".to_owned())))
+        self.in_time(connect).await
+    }
+
+    async fn in_time<T>(&self, connecting: impl Future<Output = Result<T, StoreError>>) -> Result<T, StoreError> {
+        timeout(self.timeout, connecting).await.unwrap_or_else(|_| Err(StoreError::Away("timed out".to_owned())))
     }
 
     async fn register(&self, commands: &mut MultiplexedConnection) -> Result<(), StoreError> {
         let is_starting = !self.has_registered.load(Ordering::Relaxed);
-        handlers::register(commands, &self.format_key, &self.handlers, is_starting).await?;
+        handlers::register(commands, &self.format_key, &self.handlers, (is_starting, self.hints.runs_handlers()))
+            .await?;
         self.has_registered.store(true, Ordering::Relaxed);
         Ok(())
     }
@@ -181,6 +199,7 @@ impl Dialer {
                     let broken = CancellationToken::new();
                     drop(publish.send_replace(Ok(Connection { commands, broken: broken.clone() })));
                     broken.run_until_cancelled(self.hints.relay(subscriber)).await;
+                    broken.cancel();
                     waits = backoff.clone();
                     StoreError::Away("the connection was lost".to_owned())
                 }

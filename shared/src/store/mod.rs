@@ -1,5 +1,6 @@
 //! The only code that speaks to Redis. Each transition is one script in `lua/`; `lua/include/keys.lua` lists the keys.
 
+mod batches;
 mod claim;
 mod dead;
 mod enqueue;
@@ -15,13 +16,15 @@ mod result;
 mod script;
 mod settle;
 mod ticket;
+mod topics;
+mod usage;
 
 use std::sync::Arc;
 
 pub use claim::{Capacity, Claim, Claimant, Claimed, Holding};
 pub use dead::{DeadLetter, DeadPage};
 pub use enqueue::{Intake, NewJob};
-pub use error::{StoreError, Usage};
+pub use error::StoreError;
 pub use events::{EventBatch, LoggedEvent, Turn};
 pub use handlers::{HandlerStatus, Registration};
 pub use hints::{Hint, Watch};
@@ -30,6 +33,12 @@ pub use record::CorruptRecord;
 pub use result::StoredResult;
 pub use settle::{Settlement, Verdict};
 pub use ticket::{Kind, Ticket};
+use topics::CatalogCache;
+pub use topics::{
+    Catalog, CatalogVersion, Depth, LiveFeed, LiveMessage, Origin, PollTerms, Polled, Publication, PublishError,
+    Publisher,
+};
+pub use usage::Usage;
 
 use crate::{id::Partition, settings::Settings};
 use hints::Hints;
@@ -42,6 +51,7 @@ const PARTITION: Partition = Partition(0);
 #[derive(Clone)]
 pub struct Store {
     link: Arc<Link>,
+    catalog: Arc<CatalogCache>,
 }
 
 impl Store {
@@ -49,7 +59,10 @@ impl Store {
     /// No call goes through before `handlers` are registered, so none of them misses an event of this process.
     pub async fn open(settings: &Settings, hints: &[Hint], handlers: Vec<Registration>) -> Result<Self, StoreError> {
         let prefix = format!("{}:{{{}}}:", settings.namespace, PARTITION.0);
-        Ok(Self { link: Link::open(settings, Hints::new(&prefix, hints, &handlers), handlers, &prefix).await? })
+        Ok(Self {
+            link: Link::open(settings, Hints::new(&prefix, hints, &handlers), handlers, &prefix).await?,
+            catalog: Arc::default(),
+        })
     }
 
     /// The partition that new jobs go to.
@@ -60,10 +73,5 @@ impl Store {
     /// Redis's host and port, unless it is on a Unix socket.
     pub fn address(&self) -> Option<(String, u16)> {
         self.link.address()
-    }
-
-    /// Whether Redis is below its memory limit. An error means that it is away.
-    pub async fn has_memory(&self) -> Result<bool, StoreError> {
-        self.link.run(&script::MEMORY, |_| {}).await
     }
 }

@@ -2,7 +2,7 @@ use serde::{Deserialize, de::value::StrDeserializer};
 
 use super::{CorruptRecord, Store, StoreError, record::decode, script};
 use crate::{
-    id::JobId,
+    id::Id,
     outcome::{Outcome, State},
 };
 
@@ -24,7 +24,7 @@ type Reply = (String, String, String, Option<u32>, Option<Vec<u8>>, usize, Optio
 
 impl Store {
     /// Reads the outcome only if it takes at most `room` bytes.
-    pub async fn result(&self, id: JobId, room: usize) -> Result<Option<StoredResult>, StoreError> {
+    pub async fn result(&self, id: Id, room: usize) -> Result<Option<StoredResult>, StoreError> {
         let reply: Option<Reply> =
             self.link.run(&script::RESULT, |command| _ = command.arg(id.to_string()).arg(room)).await?;
         let Some((owner, topic, state, attempts, callback, outcome_bytes, outcome)) = reply else { return Ok(None) };

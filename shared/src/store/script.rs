@@ -27,10 +27,10 @@ macro_rules! scripts {
 
 scripts! {
     FORMAT = "format" using [];
-    MEMORY = "memory" using ["usage"];
-    ENQUEUE = "enqueue" using ["ticket", "usage", "events", "lanes"];
-    CLAIM = "claim" using ["ticket", "usage", "events", "lanes"];
-    SETTLE = "settle" using ["ticket", "usage", "events", "lanes"];
+    USAGE = "usage" using ["usage", "events"];
+    ENQUEUE = "enqueue" using ["ticket", "usage", "events", "lanes", "replay"];
+    CLAIM = "claim" using ["ticket", "usage", "events", "lanes", "channels"];
+    SETTLE = "settle" using ["ticket", "usage", "events", "lanes", "channels", "preview"];
     RENEW = "renew" using ["ticket", "usage", "events", "lanes"];
     HAND_BACK = "hand_back" using ["ticket", "usage", "events", "lanes"];
     RESULT = "result" using [];
@@ -42,6 +42,16 @@ scripts! {
     HANDLERS_REGISTER = "handlers_register" using ["events"];
     HANDLERS_TIDY = "handlers_tidy" using ["events", "trim"];
     HANDLERS_REMOVE = "handlers_remove" using ["events"];
+    PUBLISH = "publish" using ["ticket", "usage", "events", "lanes", "channels", "overflow", "replay"];
+    POLL = "poll" using ["channels"];
+    ACKNOWLEDGE = "acknowledge" using ["channels"];
+    REPLY = "reply" using [];
+    CHANNEL_SET = "channel_set" using ["usage"];
+    CHANNEL_CHANGES = "channel_changes" using [];
+    CHANNEL_DEPTHS = "channel_depths" using [];
+    TOPIC_READ = "topic_read" using [];
+    TOPIC_LIST = "topic_list" using [];
+    TOPIC_DELETE = "topic_delete" using [];
 }
 
 impl Script {

@@ -3,18 +3,20 @@ use std::sync::Arc;
 use redis::Cmd;
 
 use super::{NewJob, Store, StoreError, record::encode, script};
-use crate::{event::Change, id::JobId, outcome::Outcome, units::Millis};
+use crate::{event::Change, id::Id, outcome::Outcome, units::Millis};
 
 /// Everything that follows from one attempt. The store applies all of it or none.
 pub struct Settlement {
     pub token: Arc<str>,
-    pub id: JobId,
+    pub id: Id,
     pub verdict: Verdict,
     pub result: Option<Outcome>,
-    pub callbacks: Vec<NewJob>,
+    /// Callbacks, or the publishing of a webhook's answer.
+    pub sequels: Vec<NewJob>,
+    /// Counts in the ticket's `refusals`.
+    pub is_refused: bool,
     /// For a callback: its parent, and the outcome to show in the parent's result.
-    pub parent: Option<(JobId, Outcome)>,
-    /// At least one.
+    pub parent: Option<(Id, Outcome)>,
     pub events: Vec<Change>,
 }
 
@@ -22,6 +24,8 @@ pub struct Settlement {
 pub enum Verdict {
     Done,
     Retry(Millis),
+    /// No attempt was made, and none is used up.
+    Postpone(Millis),
     Dead(Outcome),
 }
 
@@ -31,13 +35,17 @@ impl Settlement {
         match &self.verdict {
             Verdict::Done => command.arg("done"),
             Verdict::Retry(wait) => command.arg("retry").arg(wait.0),
+            Verdict::Postpone(wait) => command.arg("postpone").arg(wait.0),
             Verdict::Dead(outcome) => command.arg("dead").arg(encode(outcome)),
         };
         if let Some(result) = &self.result {
             command.arg("result").arg(encode(result));
         }
-        for callback in &self.callbacks {
-            callback.write(command.arg("callback"));
+        for sequel in &self.sequels {
+            sequel.write(command.arg("job"));
+        }
+        if self.is_refused {
+            command.arg("refused");
         }
         if let Some((id, outcome)) = &self.parent {
             command.arg("parent").arg(id.to_string()).arg(encode(outcome));

@@ -3,17 +3,19 @@
 use std::str::FromStr;
 
 use super::CorruptRecord;
-use crate::{id::JobId, job::Job, lane::Lane};
+use crate::{id::Id, job::Job, lane::Lane};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Ticket {
-    pub id: JobId,
+    pub id: Id,
     /// The size of the job's record.
     pub bytes: usize,
     /// Attempts that came to an outcome.
     pub attempts: u32,
     /// Leases that ran out since the last outcome.
     pub crashes: u32,
+    /// Attempts that a push channel's webhook answered with a status that waiting will not mend.
+    pub refusals: u32,
     pub kind: Kind,
     pub lane: Lane,
 }
@@ -28,11 +30,17 @@ pub enum Kind {
     /// It has no result, but a callback will hold its response.
     Reported = b'r',
     Callback = b'c',
+    /// A channel's event for a webhook.
+    Push = b'p',
+    /// A channel's event for another topic.
+    Forward = b'f',
 }
 
 impl Kind {
     pub fn of(job: &Job) -> Self {
-        match job {
+        match job.delivery() {
+            Some(delivery) if delivery.is_forward => Self::Forward,
+            Some(_) => Self::Push,
             _ if job.parent().is_some() => Self::Callback,
             _ if job.policy.persistence.is_some() => Self::Kept,
             _ if job.policy.calls_back() => Self::Reported,
@@ -46,8 +54,8 @@ impl Ticket {
     pub const FATAL_CRASHES: u32 = 7;
 
     /// The text of a new job's ticket, as it stands in its lane.
-    pub(super) fn first_text(id: JobId, bytes: usize, kind: Kind) -> String {
-        format!("{id} {bytes} 0 0 {}", kind as u8 as char)
+    pub(super) fn first_text(id: Id, bytes: usize, kind: Kind) -> String {
+        format!("{id} {bytes} 0 0 0 {}", kind as u8 as char)
     }
 }
 
@@ -58,16 +66,19 @@ impl FromStr for Ticket {
         fn next<'a, T: FromStr>(fields: &mut impl Iterator<Item = &'a str>) -> Result<T, CorruptRecord> {
             fields.next().and_then(|field| field.parse().ok()).ok_or(CorruptRecord)
         }
-        let fields = &mut held.splitn(6, ' ');
+        let fields = &mut held.splitn(7, ' ');
         Ok(Self {
             id: next(fields)?,
             bytes: next(fields)?,
             attempts: next(fields)?,
             crashes: next(fields)?,
+            refusals: next(fields)?,
             kind: match next(fields)? {
                 'k' => Kind::Kept,
                 'r' => Kind::Reported,
                 'c' => Kind::Callback,
+                'p' => Kind::Push,
+                'f' => Kind::Forward,
                 _ => Kind::OneWay,
             },
             lane: fields.next().ok_or(CorruptRecord)?.into(),
@@ -89,11 +100,11 @@ mod tests {
         fn a_ticket_reads_back(
             bytes: usize,
             lane in "[ -~]{1,30}",
-            kind in prop::sample::select(&[Kind::OneWay, Kind::Kept, Kind::Reported, Kind::Callback]),
+            kind in prop::sample::select(&[Kind::OneWay, Kind::Kept, Kind::Reported, Kind::Callback, Kind::Push, Kind::Forward]),
         ) {
-            let id = JobId::new(Partition(3));
+            let id = Id::new(Partition(3));
             let held = format!("{} {lane}", Ticket::first_text(id, bytes, kind));
-            prop_assert_eq!(held.parse(), Ok(Ticket { id, bytes, attempts: 0, crashes: 0, kind, lane: lane.as_str().into() }));
+            prop_assert_eq!(held.parse(), Ok(Ticket { id, bytes, attempts: 0, crashes: 0, refusals: 0, kind, lane: lane.as_str().into() }));
         }
     }
 }

@@ -1,5 +1,5 @@
 use relayer_shared::{
-    id::JobId,
+    id::Id,
     job::Job,
     outcome::State,
     store::{DeadLetter, DeadPage},
@@ -42,7 +42,7 @@ struct Listing<'a> {
 
 #[derive(Serialize)]
 struct Letter<'a> {
-    id: JobId,
+    id: Id,
     topic: &'a str,
     state: State,
     attempts: u32,
@@ -51,7 +51,9 @@ struct Letter<'a> {
     owner: &'a str,
     lane: &'a str,
     #[serde(skip_serializing_if = "Option::is_none")]
-    callback_of: Option<JobId>,
+    callback_of: Option<Id>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    channel: Option<&'a str>,
     request: Option<Request<'a>>,
 }
 
@@ -77,6 +79,7 @@ impl<'a> Letter<'a> {
             owner: ticket.lane.owner(),
             lane: ticket.lane.as_str(),
             callback_of: job.as_ref().and_then(Job::parent).map(|parent| parent.id),
+            channel: job.as_ref().and_then(Job::delivery).map(|delivery| delivery.key.name.as_str()),
             request: job.as_ref().map(Request::new),
         }
     }

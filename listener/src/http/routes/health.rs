@@ -9,6 +9,6 @@ pub async fn live() -> Answer {
 
 /// A full Redis is still ready: results can be read, and relays are told why they are refused.
 pub async fn ready(call: &Call) -> Answer {
-    call.app.store.has_memory().await?;
+    call.app.store.usage().await?;
     live().await
 }

@@ -1,13 +1,18 @@
 //! Picks the route. A request with `X-Relayer-Host` is a relay, whatever its method and path.
 
+mod channels;
 mod dead;
 mod handlers;
 mod health;
 mod history;
+mod poll;
+mod publish;
 mod relay;
 mod response;
+mod stream;
+mod topics;
 
-use std::borrow::Cow;
+use std::{borrow::Cow, str::FromStr};
 
 use futures_util::{FutureExt, future::BoxFuture};
 use http::Method;
@@ -64,7 +69,7 @@ async fn own_route(call: &Call) -> Answer {
 }
 
 /// Does nothing until it is awaited.
-fn handler<'a>(call: &'a Call, method: &Method, path: &[&'a str]) -> Option<BoxFuture<'a, Answer>> {
+fn handler<'a>(call: &'a Call, method: &Method, path: &'a [&'a str]) -> Option<BoxFuture<'a, Answer>> {
     Some(match (method.as_str(), path) {
         ("GET", ["healthz"]) => health::live().boxed(),
         ("GET", ["readyz"]) => health::ready(call).boxed(),
@@ -74,8 +79,43 @@ fn handler<'a>(call: &'a Call, method: &Method, path: &[&'a str]) -> Option<BoxF
         ("GET", ["history", id]) => history::of_job(call, id).boxed(),
         ("GET", ["handlers"]) => handlers::list(call).boxed(),
         ("DELETE", ["handlers", name]) => handlers::remove(call, name).boxed(),
+        ("GET", []) if !policy_headers::has_policy(&call.headers) => topics::dump(call).boxed(),
+        ("POST", ["pub"]) => publish::publish(call).boxed(),
+        ("POST", ["request"]) => publish::request(call).boxed(),
+        ("POST", ["channels"]) => channels::register(call).boxed(),
+        ("GET", ["channels"]) => channels::list(call, &[]).boxed(),
+        ("GET", ["topics"]) => topics::list(call).boxed(),
+        (method, ["topics", below @ ..]) if !below.is_empty() => topic_handler(call, method, below)?,
         _ => return None,
     })
+}
+
+/// A topic's slashes may be left unencoded, so what follows it is known from the end of the path.
+fn topic_handler<'a>(call: &'a Call, method: &str, path: &'a [&'a str]) -> Option<BoxFuture<'a, Answer>> {
+    let (topic, ending) = match path {
+        [_, .., "channels", _, "events", "ack"] => path.split_at(path.len() - 4),
+        [_, .., "channels", _, "events" | "ack"] => path.split_at(path.len() - 3),
+        [_, .., "channels", _] => path.split_at(path.len() - 2),
+        [_, .., "channels" | "stream"] => path.split_at(path.len() - 1),
+        _ => (path, &[][..]),
+    };
+    Some(match (method, ending) {
+        // A HEAD would take events and show none.
+        ("GET", [_, name] | [_, name, "events"]) if call.method != Method::HEAD => {
+            poll::poll(call, topic, name).boxed()
+        }
+        ("POST", [_, name, "ack"] | [_, name, "events", "ack"]) => poll::acknowledge(call, topic, name).boxed(),
+        ("DELETE", [_, name]) => channels::delete(call, topic, name).boxed(),
+        ("GET", ["channels"]) => channels::list(call, topic).boxed(),
+        ("GET", ["stream"]) => stream::stream(call, topic).boxed(),
+        ("GET", []) => topics::last_event(call, topic).boxed(),
+        ("DELETE", []) => topics::delete(call, topic).boxed(),
+        _ => return None,
+    })
+}
+
+fn topic_in_path<T: FromStr<Err = String>>(segments: &[&str]) -> Result<T, ApiError> {
+    segments.join("/").parse().map_err(|fault| ApiError::invalid(format!("invalid topic: {fault}")))
 }
 
 fn segments(path: &str) -> Result<Vec<Cow<'_, str>>, ApiError> {

@@ -1,19 +1,28 @@
+use futures_util::future::OptionFuture;
 use http::{Method, Version, header::LOCATION};
 use relayer_shared::{
-    id::JobId,
+    id::Id,
     job::{Job, Source},
     lane::Lane,
     store::NewJob,
     target,
+    view::Report,
 };
 use serde::Serialize;
 
-use super::Answer;
+use super::{Answer, response};
 use crate::http::{ApiError, Call, forwarded, policy_headers, reply};
 
 #[derive(Serialize)]
 struct Accepted {
-    id: JobId,
+    id: Id,
+    ok: bool,
+}
+
+#[derive(Serialize)]
+struct Ended<'a> {
+    #[serde(flatten)]
+    report: Report<'a>,
     ok: bool,
 }
 
@@ -30,7 +39,7 @@ pub async fn accept(call: &Call) -> Answer {
     let url = target::extend(stamp.target, call.path.as_str(), &call.query).map_err(ApiError::invalid)?;
     let body = call.read_body().await?;
 
-    let (id, lane) = (JobId::new(app.store.partition()), Lane::for_relay(&user.name, &url));
+    let (id, lane) = (Id::new(app.store.partition()), Lane::for_relay(&user.name, &url));
     let job = Job {
         owner: user.name.clone(),
         mode: app.users.mode(),
@@ -45,7 +54,16 @@ pub async fn accept(call: &Call) -> Answer {
     };
     app.intake.enqueue(NewJob { id, lane, job }).await?;
 
-    let mut response = reply::json(&Accepted { id, ok: true });
+    // The job is accepted by now, so nothing that goes wrong with the wait may turn the answer into an error.
+    let waited =
+        OptionFuture::from(stamp.wait.map(|wait| Box::pin(response::wait_for_end(app, &user, id, wait.duration()))))
+            .await;
+    let mut response = match waited {
+        Some(Ok((result, reservation))) if result.state.is_final() => {
+            reply::json_within(reservation, &Ended { report: response::report(id, &result), ok: true })
+        }
+        _ => reply::json(&Accepted { id, ok: true }),
+    };
     response.headers_mut().extend(format!("/response/{id}").try_into().map(|location| (LOCATION, location)));
     Ok(response)
 }

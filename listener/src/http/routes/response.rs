@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use relayer_shared::{
     budget::{Reservation, SMALL_BODY},
-    id::JobId,
+    id::Id,
     store::{Hint, StoredResult},
     view::Report,
 };
@@ -26,7 +26,7 @@ pub async fn read(call: &Call, id: &str) -> Answer {
     Ok(reply::json_within(reservation, &report(id, &result)))
 }
 
-pub fn report(id: JobId, result: &StoredResult) -> Report<'_> {
+pub fn report(id: Id, result: &StoredResult) -> Report<'_> {
     let report = Report::new(id, Some(&result.topic), result.state, result.attempts);
     match &result.outcome {
         Some(outcome) => report.outcome(outcome).polled(result.callback.as_ref()),
@@ -38,7 +38,7 @@ pub fn report(id: JobId, result: &StoredResult) -> Report<'_> {
 pub async fn wait_for_end(
     app: &App,
     user: &User,
-    id: JobId,
+    id: Id,
     wait: Duration,
 ) -> Result<(StoredResult, Option<Reservation>), ApiError> {
     let deadline = Instant::now() + wait;

@@ -3,8 +3,8 @@
 -- writes nothing.
 -- Arguments: token, lease in ms, the change to log, all slots, free slots, all bytes, free bytes, the crashes of each
 --   held job that has any, then for each lane that the consumer holds jobs of: name, slots, bytes.
--- Returns: held tickets, their records, ms until it is worth asking again (or -1), whether jobs are left waiting,
---   whether any handler will read their events.
+-- Returns: held tickets, their records, ms until it is worth asking again (or -1), whether any handler will read
+--   their events, and the catalog's version.
 local MOST_JOBS, MOST_BYTES, MOST_LANES = 256, 4 * 1024 * 1024, 128
 
 local token, lease_ms, processing_change = next_argument(), next_number(), next_argument()
@@ -42,7 +42,7 @@ local function batch_is_full() return #tickets >= MOST_JOBS or claimed_bytes >= 
 
 -- Near the memory limit, a lane runs jobs that store a response one at a time; at the limit, none.
 local function redis_has_room(job, holding)
-  local stores = job.kind == KEPT or job.kind == REPORTED or is_recording and job.kind ~= CALLBACK
+  local stores = job.kind == KEPT or job.kind == REPORTED or is_recording and has_history(job.kind)
   if not stores then return true end
   return memory_share() < CROWDED_SHARE or memory_share() < 1 and holding.slots == 0
 end
@@ -58,7 +58,7 @@ local function take(job, held, holding)
   holding.slots, holding.bytes = holding.slots + 1, holding.bytes + bytes
   free_slots, free_bytes, claimed_bytes = free_slots - 1, free_bytes - bytes, claimed_bytes + job.bytes
   if job.kind == KEPT then update_result(job.id, 'state', 'processing') end
-  if job.kind ~= CALLBACK then add_event(job.id, job.attempts + 1, processing_change) end
+  if has_history(job.kind) then add_event(job.id, job.attempts + 1, processing_change) end
   return true
 end
 
@@ -81,11 +81,19 @@ local function take_suspects()
   return taken
 end
 
--- Returns how many jobs it took, and whether those were all that the lane had.
+-- How many more jobs a lane may have in flight, over all consumers.
+local function vacancies(lane)
+  local most = tonumber(redis.call('HGET', control_key(lane), 'limit'))
+  return most and most - (tonumber(redis.call('HGET', keys.busy, lane)) or 0) or math.huge
+end
+
+-- Returns how many jobs it took, and whether the lane has no more to give until something changes.
 local function take_from(lane, quantum)
   local holding = holdings[lane] or { slots = 0, bytes = 0 }
-  local allowed = 0
-  while allowed < quantum and within_share(holding.slots + allowed, free_slots - allowed, all_slots) do
+  local allowed, vacant = 0, vacancies(lane)
+  if vacant <= 0 then return 0, true end
+  local most = math.min(quantum, vacant)
+  while allowed < most and within_share(holding.slots + allowed, free_slots - allowed, all_slots) do
     allowed = allowed + 1
   end
   if allowed == 0 then return 0, false end
@@ -99,8 +107,8 @@ local function take_from(lane, quantum)
     if not take(job, (job.damaged and write_ticket(job) or ticket) .. ' ' .. lane, holding) then break end
     taken = taken + 1
   end
-  has_more = has_more or taken == quantum and #waiting > taken
-  return taken, taken == #waiting
+  has_more = has_more or taken == quantum and taken < vacant and #waiting > taken
+  return taken, taken == #waiting or taken == vacant
 end
 
 local function claim()
@@ -108,17 +116,17 @@ local function claim()
   local suspects = take_suspects()
 
   local window = MOST_LANES + held_lanes
-  local lanes = redis.call('ZRANGE', keys.ready, 0, window - 1)
-  local taken_by_lane, emptied, next_turns = {}, {}, {}
+  local lanes = redis.call('ZRANGE', keys.ready, '-inf', whole(now_us), 'BYSCORE', 'LIMIT', 0, window)
+  local taken_by_lane, spent, next_turns = {}, {}, {}
   for index, lane in ipairs(lanes) do
     if free_slots <= 0 or batch_is_full() then break end
     local quantum = math.ceil(math.min(free_slots, MOST_JOBS - #tickets) / (#lanes - index + 1))
-    local taken, is_empty = take_from(lane, quantum)
+    local taken, is_spent = take_from(lane, quantum)
     if taken > 0 then taken_by_lane[lane] = taken end
-    if is_empty then
-      emptied[#emptied + 1] = lane
+    if is_spent then
+      spent[#spent + 1] = lane
     elseif taken > 0 or #lanes == window then -- A blocked lane makes way when others wait beyond the window.
-      next_turns[#next_turns + 1] = whole(now_us + index)
+      next_turns[#next_turns + 1] = whole(now_us - #lanes + index)
       next_turns[#next_turns + 1] = lane
     end
   end
@@ -130,8 +138,11 @@ local function claim()
     call_with(lease_fields, 'HSET', lease_key(token))
   end
   if suspects > 0 then redis.call('LTRIM', keys.suspects, suspects, -1) end
-  for lane, taken in pairs(taken_by_lane) do redis.call('LTRIM', lane_key(lane), taken, -1) end
-  call_with(emptied, 'ZREM', keys.ready)
+  for lane, taken in pairs(taken_by_lane) do
+    redis.call('LTRIM', lane_key(lane), taken, -1)
+    redis.call('HINCRBY', keys.busy, lane, taken)
+  end
+  call_with(spent, 'ZREM', keys.ready)
   call_with(next_turns, 'ZADD', keys.ready)
   write_events()
 end
@@ -144,11 +155,16 @@ end
 
 if redis.call('EXISTS', lease_key(token)) == 1 then repeat_claim() else claim() end
 
-local next_due = redis.call('ZRANGE', keys.timers, 0, 0, 'WITHSCORES')[2]
+local function first_score(key, above)
+  return tonumber(redis.call('ZRANGE', key, above, '+inf', 'BYSCORE', 'LIMIT', 0, 1, 'WITHSCORES')[2]) or math.huge
+end
+
+local next_turn_ms = (first_score(keys.ready, '(' .. whole(now_us)) - now_us) / 1000
+local wait_ms = math.min(first_score(keys.timers, '-inf') - now_ms, next_turn_ms)
 return {
   tickets,
   #job_keys > 0 and redis.call('MGET', unpack(job_keys)) or {},
-  has_more and 0 or next_due and math.max(next_due - now_ms, 0) or -1,
-  redis.call('EXISTS', keys.ready, keys.suspects),
+  has_more and 0 or wait_ms < math.huge and math.max(math.ceil(wait_ms), 0) or -1,
   is_recording and 1 or 0,
+  catalog_version(),
 }

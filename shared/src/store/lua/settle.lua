@@ -1,12 +1,12 @@
--- Ends attempts. For each job in one step: stores its result, queues its callbacks, logs its events, and frees it,
+-- Ends attempts. For each job in one step: stores its result, queues what follows, logs its events, and frees it,
 -- sets its retry timer or keeps it as a dead letter. A job that is not under the given lease is passed over, so a
 -- stale token or a repeated call settles nothing.
 -- Arguments: result lifetime in ms, then for each job: token, id, verdict, its parts, and `end`.
---   Verdicts: `done`; `retry` with a wait in ms; `dead` with the last outcome.
---   Parts: `result` with an outcome; `callback` with a new job; `parent` with an id and an outcome;
---     `event` with a change.
+--   Verdicts: `done`; `retry` or `postpone` (which uses up no attempt) with a wait in ms; `dead` with the last outcome.
+--   Parts: `result` with an outcome; `job` with a new job that follows from this one; `parent` with an id and an
+--     outcome; `event` with a change; `refused`.
 -- Returns how many jobs were passed over.
-local LETTER_OVERHEAD_BYTES = 600
+local LETTER_OVERHEAD_BYTES, PREVIEW_BYTES = 600, 65536
 
 local result_ttl_ms = next_argument()
 
@@ -19,8 +19,10 @@ local function next_settlement()
       settlement.result = next_argument()
     elseif part == 'event' then
       append(settlement, 'changes', next_argument())
-    elseif part == 'callback' then
-      append(settlement, 'callbacks', next_new_job())
+    elseif part == 'refused' then
+      settlement.is_refused = true
+    elseif part == 'job' then
+      append(settlement, 'sequels', next_new_job())
     else
       settlement.parent_id, settlement.parent_outcome = next_argument(), next_argument()
     end
@@ -29,12 +31,19 @@ local function next_settlement()
   return settlement
 end
 
-local settled_by_token, freed, callbacks, ended_results = {}, {}, {}, {}
+local settled_by_token, released, freed, sequels, ended_results = {}, {}, {}, {}, {}
 local ended, ended_bytes, passed_over, has_timer = 0, 0, 0, false
 
 local function set_timer(job, wait_ms)
   -- Rounded up, so that a retry is never early.
-  redis.call('ZADD', keys.timers, whole(math.ceil(now_us / 1000) + wait_ms), write_held(job))
+  local due_ms = math.ceil(now_us / 1000) + wait_ms
+  if redis.call('HGET', control_key(job.lane), 'is_ordered') == '1' then
+    -- It keeps its place, and the whole lane waits with it.
+    redis.call('LPUSH', lane_key(job.lane), write_ticket(job))
+    redis.call('ZADD', keys.ready, whole(due_ms * 1000), job.lane)
+  else
+    redis.call('ZADD', keys.timers, whole(due_ms), write_held(job))
+  end
   if job.kind == KEPT then update_result(job.id, 'state', 'retrying', 'attempts', job.attempts) end
   has_timer = true
 end
@@ -53,15 +62,24 @@ end
 local function finish(job, settlement)
   local is_dead = settlement.verdict == 'dead'
   if is_dead then bury(job, settlement.detail) else freed[#freed + 1] = job.id end
+  if is_recording and not is_dead and job.bytes > 2 * PREVIEW_BYTES then
+    -- Events show no more, and a backlog of them must not hold whole bodies.
+    redis.call('SET', job_key(job.id), preview(job.id, PREVIEW_BYTES))
+  end
   if settlement.result then
     local state = is_dead and 'error' or 'completed'
     update_result(job.id, 'state', state, 'attempts', job.attempts, 'outcome', settlement.result)
     redis.call('PEXPIRE', result_key(job.id), result_ttl_ms)
     ended_results[#ended_results + 1] = job.id
   end
-  if settlement.callbacks then
-    for _, callback in ipairs(settlement.callbacks) do callbacks[#callbacks + 1] = callback end
+  if settlement.sequels then
+    for _, sequel in ipairs(settlement.sequels) do
+      sequels[#sequels + 1] = sequel
+      count_channel_job(sequel.lane, 1, #sequel.record)
+    end
   end
+  if job.kind == PUSH or job.kind == FORWARD then count_channel_job(job.lane, -1, -job.bytes) end
+  if job.kind == FORWARD then redis.call('SREM', keys.published, job.id) end
   ended, ended_bytes = ended + 1, ended_bytes + job.bytes
 end
 
@@ -70,17 +88,24 @@ while has_arguments() do
   local held = redis.call('HGET', lease_key(settlement.token), settlement.id)
   if held then
     local job = read_ticket(held)
-    job.attempts, job.crashes = job.attempts + 1, 0
-    if settlement.verdict == 'retry' then set_timer(job, settlement.detail) else finish(job, settlement) end
+    job.attempts, job.crashes = job.attempts + (settlement.verdict == 'postpone' and 0 or 1), 0
+    if settlement.is_refused then job.refusals = job.refusals + 1 end
+    local goes_on = settlement.verdict == 'retry' or settlement.verdict == 'postpone'
+    if goes_on then set_timer(job, settlement.detail) else finish(job, settlement) end
     if settlement.parent_id then update_result(settlement.parent_id, 'callback', settlement.parent_outcome) end
-    for _, change in ipairs(settlement.changes) do add_event(job.id, job.attempts, change) end
+    if is_recording and settlement.changes then
+      for _, change in ipairs(settlement.changes) do add_event(job.id, job.attempts, change) end
+    end
+    released[job.lane] = (released[job.lane] or 0) + 1
     append(settled_by_token, settlement.token, settlement.id)
   else
     passed_over = passed_over + 1
   end
 end
 
-add_jobs(callbacks)
+add_jobs(sequels)
+release_lanes(released)
+write_depths()
 for token, ids in pairs(settled_by_token) do
   call_with(ids, 'HDEL', lease_key(token))
   if redis.call('EXISTS', lease_key(token)) == 0 then redis.call('ZREM', keys.leases, token) end

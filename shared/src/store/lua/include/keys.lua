@@ -4,15 +4,23 @@ local prefix = string.sub(KEYS[1], 1, -1 - #'format')
 local keys = {
   format = KEYS[1], -- hash: version
   usage = prefix .. 'usage', -- hash: counts and bytes of unfinished jobs, dead letters and trimmed events
-  ready = prefix .. 'ready', -- sorted set: lanes with waiting jobs, by when their turn came
+  ready = prefix .. 'ready', -- sorted set: lanes with waiting jobs, by when their turn comes, in microseconds
   timers = prefix .. 'timers', -- sorted set: held tickets, by when their retry is due
   leases = prefix .. 'leases', -- sorted set: lease tokens, by deadline
+  busy = prefix .. 'busy', -- hash: lane -> how many of its jobs are leased or suspects
   suspects = prefix .. 'suspects', -- list: held tickets of jobs that were in several crashes
   dead = prefix .. 'dead', -- sorted set: ids of dead letters, by time of death in microseconds
   events = prefix .. 'events', -- list: the event log, oldest first
   cursors = prefix .. 'cursors', -- hash: handler -> the number of its next event
   retired = prefix .. 'retired', -- set: handlers that were removed
   spent = prefix .. 'spent', -- list: `<event number> <ids>`, records to delete once the log is trimmed that far
+  last_values = prefix .. 'last_values', -- hash: topic -> its last event
+  topics = prefix .. 'topics', -- sorted set: those topics, by name
+  channels = prefix .. 'channels', -- hash: topic and name -> the channel's record
+  catalog = prefix .. 'catalog', -- hash: generation, version
+  channel_changes = prefix .. 'channel_changes', -- sorted set: topic and name, by the version of its last change
+  tombstones = prefix .. 'tombstones', -- set: those of them that were deleted
+  published = prefix .. 'published', -- set: ids of jobs that have published and are not yet settled
 }
 
 local function named(kind)
@@ -21,13 +29,20 @@ end
 
 local job_key = named('job:') -- string, by id: the job's record, written once
 local lane_key = named('lane:') -- list, by lane: tickets, next first
+local control_key = named('control:') -- hash, by lane: limit, is_ordered
 local lease_key = named('lease:') -- hash, by token: id -> held ticket
 local result_key = named('result:') -- hash, by id: owner, topic, state, attempts, outcome, callback
 local letter_key = named('letter:') -- hash, by id: ticket, outcome, bytes
 local owner_dead_key = named('dead:') -- sorted set, by user: that user's part of `dead`
-local sender_key = named('sender:') -- string, by session: a listener's last batch number
+local sender_key = named('sender:') -- string, by session: a sender's last batch number and answer
 local handler_key = named('handler:') -- hash, by handler: max_backlog, dropped; also the channel its consumers join
 local turn_key = named('turn:') -- string, by handler: the token of the consumer that is feeding it
+local channel_key = named('channel:') -- hash, by channel: its limits, depth, bytes, dropped, handed_out, is_awaited
+local queue_key = named('queue:') -- list, by poll channel: events never handed out, oldest first
+local leased_key = named('leased:') -- hash, by poll channel: id -> number and event, from first lease to removal
+local due_key = named('due:') -- sorted set, by poll channel: leased ids, by deadline in microseconds
+local returned_key = named('returned:') -- sorted set, by poll channel: ids whose lease ran out, by number
+local reply_key = named('reply:') -- string, by request: empty until the first reply comes
 
 -- Hints are a courtesy: failing to send one must not fail a script that has written.
 local function hint(channel, message) redis.pcall('PUBLISH', prefix .. channel, message) end

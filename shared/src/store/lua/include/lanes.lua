@@ -13,6 +13,16 @@ local function push_to_lanes(command, tickets_by_lane)
   if newly_ready > 0 then hint('work', '') end
 end
 
+-- Jobs have left these lanes' count of busy ones. A lane that was set aside at its limit is ready again.
+local function release_lanes(count_by_lane)
+  for lane, count in pairs(count_by_lane) do
+    if redis.call('HINCRBY', keys.busy, lane, -count) <= 0 then redis.call('HDEL', keys.busy, lane) end
+    if redis.call('EXISTS', control_key(lane), lane_key(lane)) == 2 then
+      if redis.call('ZADD', keys.ready, 'NX', whole(now_us), lane) == 1 then hint('work', '') end
+    end
+  end
+end
+
 -- Reads one new job from the arguments, as `NewJob` writes it.
 local function next_new_job()
   local job = { lane = next_argument(), ticket = next_argument(), record = next_argument() }
@@ -27,7 +37,7 @@ local function add_jobs(jobs, pending_change)
     records[2 * index - 1], records[2 * index] = job_key(job.id), job.record
     append(tickets_by_lane, job.lane, job.ticket)
     bytes = bytes + #job.record
-    if string.sub(job.ticket, -1) ~= CALLBACK then add_event(job.id, 0, pending_change) end
+    if has_history(string.sub(job.ticket, -1)) then add_event(job.id, 0, pending_change) end
     if job.topic then
       redis.call('HSET', result_key(job.id), 'owner', owner_of(job.lane), 'topic', job.topic, 'state', 'pending')
     end
@@ -53,7 +63,7 @@ end
 
 -- Ends a lease whose jobs were not settled. No attempt is used up. `crash_change` is absent if nothing crashed.
 local function revoke_lease(token, crash_change)
-  local jobs = {}
+  local jobs, released = {}, {}
   for index, held in ipairs(redis.call('HVALS', lease_key(token))) do
     local job = read_ticket(held)
     if crash_change then
@@ -62,8 +72,11 @@ local function revoke_lease(token, crash_change)
     end
     if job.kind == KEPT then update_result(job.id, 'state', job.attempts > 0 and 'retrying' or 'pending') end
     jobs[index] = job
+    -- A suspect stays busy, so that an ordered lane waits for it.
+    if job.crashes < SUSPECT_CRASHES then released[job.lane] = (released[job.lane] or 0) + 1 end
   end
   return_to_lanes(jobs)
+  release_lanes(released)
   redis.call('DEL', lease_key(token))
   redis.call('ZREM', keys.leases, token)
   return #jobs

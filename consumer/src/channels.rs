@@ -1,0 +1,123 @@
+//! The jobs of push and forward channels.
+
+use std::{sync::Arc, time::Duration};
+
+use relayer_shared::{
+    job::{Job, PREVIEW_BYTES},
+    outcome::{Outcome, Response},
+    pubsub::{Channel, Content, Delivery, LARGEST_EVENT, Message, Outlet, Push, Topic, Trail, check_data},
+    store::{CorruptRecord, Origin, Publication, PublishError, Ticket},
+    units::Millis,
+    view,
+};
+use serde_json::value::{RawValue, to_raw_value};
+use tokio::time::Instant;
+
+use crate::{
+    attempt::Wanted,
+    verdict::{self, Decision, Next},
+    work::{Terms, Worker},
+};
+
+/// A forward that finds no room waits this long with its slot, and then this long without.
+const WAIT_FOR_ROOM: Duration = Duration::from_secs(1);
+const POSTPONEMENT: Millis = Millis(500);
+
+impl Worker {
+    pub async fn serve_channel(&self, terms: &Terms, ticket: &Ticket, job: &mut Job) -> Decision {
+        let (Some(delivery), Ok(content)) = (job.delivery().cloned(), serde_json::from_slice(&job.body)) else {
+            return Decision::failed(CorruptRecord.to_string());
+        };
+        if self.store.catch_up(&terms.catalog).await.is_err() {
+            return Decision::new(Outcome::default(), Next::Postpone(POSTPONEMENT));
+        }
+        let Some(channel) = self.store.catalog().by_id(delivery.channel) else {
+            return Decision::new(Outcome::failure("its channel was deleted"), Next::Cancel);
+        };
+        match (&channel.outlet, delivery.answer_to.as_ref()) {
+            (_, Some(to)) | (Outlet::Forward { to, .. }, None) => {
+                self.forward(terms, ticket, to, content, delivery.trail).await
+            }
+            (Outlet::Push(push), None) => self.push(terms, ticket, job, (&channel, push), &delivery, content).await,
+            (Outlet::Poll { .. }, None) => Decision::failed(CorruptRecord.to_string()),
+        }
+    }
+
+    async fn forward(&self, terms: &Terms, ticket: &Ticket, to: &Topic, content: Content, trail: Trail) -> Decision {
+        if trail.hops >= Trail::MOST_HOPS && to.replies_to().is_none() {
+            let limit = Trail::MOST_HOPS;
+            return Decision::failed(format!(
+                "hop limit: this event has been passed on {limit} times; is there a cycle through {to}?"
+            ));
+        }
+        let message = Message::new(ticket.id, to.clone(), content, Trail { hops: trail.hops + 1, ..trail });
+        let publication = Publication {
+            messages: vec![message],
+            origin: Origin::Job { token: terms.lease.token.clone(), id: ticket.id },
+        };
+        match self.publisher.publish(Arc::new(publication), Instant::now() + WAIT_FOR_ROOM, &self.stopping).await {
+            Ok(()) => Decision::new(Outcome::default(), Next::End),
+            Err(PublishError::Full(_) | PublishError::Store(_)) => {
+                Decision::new(Outcome::default(), Next::Postpone(POSTPONEMENT))
+            }
+            Err(error @ PublishError::TooManyCopies) => Decision::failed(error.to_string()),
+        }
+    }
+
+    async fn push(
+        &self,
+        terms: &Terms,
+        ticket: &Ticket,
+        job: &mut Job,
+        (channel, push): (&Channel, &Push),
+        delivery: &Delivery,
+        mut content: Content,
+    ) -> Decision {
+        (job.url, job.mode, job.policy.timeout) = (push.next_webhook().to_owned(), channel.mode, push.timeout);
+        // A pipeline carries `reply_to` along, and its last stage replies.
+        let answer_to = push.to.clone().or_else(|| content.reply_to.take());
+        let wanted = match answer_to {
+            Some(_) => Wanted { headers: terms.is_recorded, body: Some(LARGEST_EVENT.0) },
+            None if terms.is_recorded => Wanted::PREVIEW,
+            None => Wanted { headers: false, body: None },
+        };
+        let mut decision = verdict::of_push(push.retry(), ticket, self.courier.attempt(ticket, job, wanted).await);
+        if let (Some(to), Outcome { response: Some(response), error: None }) = (answer_to, &decision.outcome) {
+            match answer_data(response, push.to.is_some()) {
+                Ok(None) => {}
+                Ok(Some(data)) => {
+                    let event = view::to_json(&Content { data, encoding: None, ..content });
+                    let topic = job.topic.as_deref().unwrap_or_default();
+                    decision.sequel = Some(channel.job(topic, event.into(), delivery.trail, Some(to)));
+                }
+                Err(fault) => {
+                    decision =
+                        verdict::refused(push.retry(), ticket, Outcome { error: Some(fault), ..decision.outcome })
+                }
+            }
+        }
+        decision.outcome = decision.outcome.cut(PREVIEW_BYTES);
+        decision
+    }
+}
+
+/// An empty answer publishes nothing. Any webhook may be asked for a reply, so there plain text will do.
+fn answer_data(response: &Response, must_be_json: bool) -> Result<Option<Box<RawValue>>, String> {
+    let body = response.body.as_deref().unwrap_or_default();
+    if response.truncated {
+        return Err(format!("the webhook's answer is over {LARGEST_EVENT}, or over --max-response"));
+    }
+    if body.trim_ascii().is_empty() {
+        return Ok(None);
+    }
+    let data = match serde_json::from_slice(body) {
+        Err(_) if !must_be_json => to_raw_value(&String::from_utf8_lossy(body)),
+        parsed => parsed,
+    };
+    let data: Box<RawValue> = data.map_err(|fault| format!("the webhook's answer is not JSON: {fault}"))?;
+    if data.get().len() > LARGEST_EVENT.0 {
+        return Err(format!("the webhook's answer is over {LARGEST_EVENT} as JSON"));
+    }
+    check_data(&data).map_err(|fault| format!("the webhook's answer: {fault}"))?;
+    Ok(Some(data))
+}

@@ -1,0 +1,101 @@
+//! An attempt that is over, and what the store is told of it.
+
+use std::sync::Arc;
+
+use relayer_shared::{
+    callback,
+    event::{Change, EventKind},
+    job::{Job, PREVIEW_BYTES},
+    mask::Mask,
+    outcome::Outcome,
+    policy::Persistence,
+    store::{Claimant, Kind, Settlement, Ticket, Verdict},
+};
+
+use crate::{
+    verdict::{Decision, Next},
+    work::Terms,
+};
+
+pub struct Finished {
+    /// Keeps the lease alive until the job is settled.
+    pub terms: Arc<Terms>,
+    pub ticket: Ticket,
+    pub job: Option<Job>,
+    pub decision: Decision,
+}
+
+impl Finished {
+    /// Roughly what settling adds to Redis.
+    pub fn stored_bytes(&self) -> usize {
+        let Decision { outcome, next, sequel, .. } = &self.decision;
+        let sequel = sequel.as_ref().map_or(0, |sequel| sequel.job.body_len);
+        sequel + if *next == Next::End || self.terms.is_recorded { outcome.byte_len() } else { 0 }
+    }
+
+    pub fn settlement(&self, claimant: &Claimant, mask: &Mask) -> Settlement {
+        let Self { ticket, job, decision: Decision { outcome, next, is_refused, sequel }, .. } = self;
+        let brief = || outcome.kept(Persistence::Status);
+        let verdict = match *next {
+            Next::Retry(wait) => Verdict::Retry(wait),
+            Next::Postpone(wait) => Verdict::Postpone(wait),
+            Next::End if outcome.error.is_some() => Verdict::Dead(brief()),
+            Next::End | Next::Cancel => Verdict::Done,
+        };
+        let has_ended = *next == Next::End;
+        let persistence = job.as_ref().and_then(|job| job.policy.persistence).unwrap_or(Persistence::Status);
+        let result = (has_ended && ticket.kind == Kind::Kept).then(|| outcome.kept(persistence));
+        let callbacks = job
+            .iter()
+            .filter(|_| has_ended)
+            .flat_map(|job| callback::owed(ticket.id, job, outcome, ticket.attempts + 1, mask));
+        Settlement {
+            token: self.terms.lease.token.clone(),
+            id: ticket.id,
+            verdict,
+            events: self.events(claimant, result.as_ref()),
+            result,
+            sequels: callbacks.chain(sequel.clone()).collect(),
+            is_refused: *is_refused,
+            parent: job.as_ref().and_then(Job::parent).map(|parent| (parent.id, brief())),
+        }
+    }
+
+    fn events(&self, claimant: &Claimant, result: Option<&Outcome>) -> Vec<Change> {
+        let Decision { outcome, next, .. } = &self.decision;
+        let (state, retry_in) = match (self.ticket.kind, *next, &outcome.error) {
+            (_, Next::Postpone(_), _) | (Kind::Forward, Next::Cancel, _) | (Kind::Forward, _, None) => {
+                return Vec::new();
+            }
+            (_, Next::Cancel, _) => (EventKind::Cancelled, None),
+            (Kind::Callback, Next::Retry(wait), _) => (EventKind::CallbackState, Some(wait)),
+            (Kind::Callback, Next::End, _) => (EventKind::CallbackState, None),
+            (_, Next::Retry(wait), _) => (EventKind::Retrying, Some(wait)),
+            (_, Next::End, Some(_)) => (EventKind::Error, None),
+            (_, Next::End, None) => (EventKind::Completed, None),
+        };
+        // With no handler at the claim, these are only for one that has registered since, and can be brief.
+        let level = if self.terms.is_recorded { Persistence::Body } else { Persistence::Status };
+        let change = |kind, outcome: &Outcome| Change {
+            outcome: outcome.kept(level).cut(PREVIEW_BYTES),
+            ..claimant.change(kind)
+        };
+        let error = outcome.error.as_ref().filter(|_| *next != Next::Cancel);
+        let failed = error.map(|error| change(EventKind::AttemptError, &Outcome::failure(error)));
+        let stored = result.map(|result| change(EventKind::PersistenceState, result));
+        failed.into_iter().chain([Change { retry_in, ..change(state, outcome) }]).chain(stored).collect()
+    }
+
+    pub fn log(&self) {
+        let (id, attempts, lane) = (self.ticket.id, self.ticket.attempts + 1, self.ticket.lane.as_str());
+        match (self.decision.next, self.decision.outcome.error.as_deref()) {
+            (Next::Retry(wait), error) => tracing::debug!(%id, lane, attempts, error, %wait, "will retry"),
+            (Next::Postpone(wait), _) => tracing::debug!(%id, lane, %wait, "postponed"),
+            (Next::Cancel, error) => tracing::debug!(%id, lane, error, "cancelled"),
+            (Next::End, Some(error)) => {
+                tracing::warn!(%id, lane, attempts, error, "failed for good; kept as a dead letter")
+            }
+            (Next::End, None) => tracing::debug!(%id, lane, attempts, "delivered"),
+        }
+    }
+}

@@ -1,0 +1,163 @@
+//! The body of `POST /channels`, and a channel as the API shows it.
+
+use relayer_shared::{
+    mask::Mask,
+    policy::Policy,
+    pubsub::{Channel, ChannelKey, Match, Outlet, Overflow, Push, Topic},
+    retry::Retry,
+    store::Depth,
+    target,
+    units::{Millis, Size},
+};
+use serde_json::{Map, Value, json, value::RawValue};
+
+use super::policy_headers;
+use crate::{
+    Settings,
+    json_fields::{self, Fields, list, parsed, scalar, text},
+};
+
+const LARGEST_BODY: Size = Size::kib(32);
+const LONGEST_NAME: usize = 128;
+const MOST_WEBHOOKS: usize = 64;
+const MOST_CONCURRENCY: u64 = 10_000;
+const LARGEST_CAPACITY: u64 = 1_000_000_000;
+const DEFAULT_CAPACITY: u64 = 100_000;
+const DEFAULT_MAX_BYTES: Size = Size::mib(128);
+
+/// The fields that only some types of channel take.
+const OUTLET_FIELDS: &[(&str, &[&str])] = &[
+    ("webhook", &["push"]),
+    ("webhooks", &["push"]),
+    ("retry", &["push"]),
+    ("timeout", &["push"]),
+    ("to", &["push", "forward"]),
+    ("concurrency", &["push", "forward"]),
+    ("ordered", &["poll"]),
+];
+
+pub struct ChannelBody {
+    pub key: ChannelKey,
+    pub conditions: Match,
+    pub capacity: u64,
+    pub max_bytes: u64,
+    pub overflow: Overflow,
+    pub outlet: Outlet,
+}
+
+pub fn read(body: &[u8], settings: &Settings) -> Result<ChannelBody, Vec<String>> {
+    if body.len() > LARGEST_BODY.0 {
+        return Err(vec![format!("a channel's settings may take at most {LARGEST_BODY}")]);
+    }
+    let mut fields =
+        json_fields::document(body).and_then(|object| Fields::of(object, "")).map_err(|fault| vec![fault])?;
+    let (topic, name) = (fields.required("topic", parsed), fields.required("channel", |value| name(&scalar(value)?)));
+    let outlet = outlet(&mut fields, settings);
+    let conditions = fields.optional("match", conditions).unwrap_or_default();
+    let capacity = fields.optional("capacity", |value| count(value, LARGEST_CAPACITY)).unwrap_or(DEFAULT_CAPACITY);
+    let max_bytes = fields.optional("max_bytes", |value| Size::between(Size(1), Size::mib(1 << 20))(&scalar(value)?));
+    let overflow = fields.optional("overflow", |value| match keyword(value, &["block", "drop_oldest"])? {
+        "block" => Ok(Overflow::Block),
+        _ => Ok(Overflow::DropOldest),
+    });
+    let faults = fields.finish();
+    let (Some(topic), Some(name), Some(outlet), true) = (topic, name, outlet, faults.is_empty()) else {
+        return Err(faults);
+    };
+    let (max_bytes, overflow) = (max_bytes.unwrap_or(DEFAULT_MAX_BYTES).0 as u64, overflow.unwrap_or(Overflow::Block));
+    Ok(ChannelBody { key: ChannelKey { topic, name }, conditions, capacity, max_bytes, overflow, outlet })
+}
+
+pub fn name(text: &str) -> Result<String, String> {
+    let name = text.trim();
+    let is_fit = (1..=LONGEST_NAME).contains(&name.len()) && !name.contains(char::is_control);
+    if is_fit {
+        Ok(name.to_owned())
+    } else {
+        Err(format!("a channel's name has 1 to {LONGEST_NAME} bytes, and no control characters"))
+    }
+}
+
+fn outlet(fields: &mut Fields<'_>, settings: &Settings) -> Option<Outlet> {
+    let kind = fields.required("type", |value| keyword(value, &["poll", "push", "forward"]));
+    let webhook = |value: &RawValue| target::parse(text(value)?.trim()).map(String::from);
+    let mut webhooks = Vec::from_iter(fields.optional("webhook", webhook));
+    webhooks.extend(fields.optional("webhooks", |value| list(value, MOST_WEBHOOKS, webhook)).into_iter().flatten());
+    let retry = fields.optional("retry", |value| match list(value, usize::MAX, scalar)?.join(",").as_str() {
+        "" => Ok(Retry::Waits(Vec::new())),
+        waits => policy_headers::retry(waits, settings.max_retries),
+    });
+    let timeout =
+        fields.optional("timeout", |value| policy_headers::timeout(&scalar(value)?)).unwrap_or(Policy::DEFAULT_TIMEOUT);
+    let to: Option<Topic> = fields.optional("to", parsed);
+    let concurrency = fields.optional("concurrency", |value| count(value, MOST_CONCURRENCY)).unwrap_or(1) as u32;
+    let is_ordered = fields.optional("ordered", |value| keyword(value, &["true", "false"])) == Some("true");
+
+    let kind = kind?;
+    for (field, kinds) in OUTLET_FIELDS {
+        if fields.has(field) && !kinds.contains(&kind) {
+            fields.faults.push(format!("{field} is for {} channels", kinds.join(" and ")));
+        }
+    }
+    let mut lacks = |field: &str| {
+        if !fields.faults.iter().any(|fault| fault.starts_with(&format!("invalid {field}"))) {
+            fields.faults.push(format!("a {kind} channel needs {field}"));
+        }
+        None
+    };
+    match kind {
+        "poll" => Some(Outlet::Poll { is_ordered }),
+        "forward" => to.map_or_else(|| lacks("to"), |to| Some(Outlet::Forward { to, concurrency })),
+        _ if webhooks.is_empty() => lacks("webhook"),
+        _ => Some(Outlet::Push(Push { webhooks, to, retry, timeout, concurrency, turn: Default::default() })),
+    }
+}
+
+fn keyword(value: &RawValue, known: &[&'static str]) -> Result<&'static str, String> {
+    let given = scalar(value)?.trim().to_lowercase().replace(['-', ' '], "_");
+    known.iter().find(|word| **word == given).copied().ok_or_else(|| format!("expected {}", known.join(" or ")))
+}
+
+fn count(value: &RawValue, most: u64) -> Result<u64, String> {
+    let number =
+        parsed::<f64>(value).ok().filter(|number| number.fract() == 0.0 && (1.0..=most as f64).contains(number));
+    number.map(|number| number as u64).ok_or_else(|| format!("expected a whole number from 1 to {most}"))
+}
+
+fn conditions(value: &RawValue) -> Result<Match, String> {
+    relayer_shared::pubsub::check_data(value)?;
+    serde_json::from_str::<Map<String, Value>>(value.get()).map_err(|_| "expected an object".to_owned())?.try_into()
+}
+
+/// Its settings, as they can be registered again but for masked credentials, and how full it is.
+pub fn view(channel: &Channel, depth: Depth, mask: &Mask) -> Value {
+    let Channel { key, outlet, .. } = channel;
+    let mut view = json!({"topic": key.topic, "channel": key.name, "type": outlet.name(), "owner": channel.owner});
+    let mut add = |name: &str, value: Value| {
+        if !value.is_null() {
+            view[name] = value;
+        }
+    };
+    match outlet {
+        Outlet::Poll { is_ordered } => add("ordered", json!(is_ordered)),
+        Outlet::Push(push) => {
+            add("webhooks", push.webhooks.iter().map(|url| mask.url(url)).collect());
+            if let Some(Retry::Waits(waits)) = &push.retry {
+                add("retry", waits.iter().map(Millis::to_string).collect());
+            }
+            add("timeout", push.timeout.to_string().into());
+        }
+        Outlet::Forward { .. } => {}
+    }
+    add("to", json!(outlet.to()));
+    add("concurrency", json!(outlet.concurrency()));
+    add("match", json!(Some(&channel.conditions).filter(|conditions| !conditions.is_empty())));
+    add("capacity", channel.capacity.into());
+    add("max_bytes", channel.max_bytes.into());
+    add("overflow", json!(channel.overflow));
+    let Depth { depth, bytes, leased, dropped } = depth;
+    [("depth", depth), ("bytes", bytes), ("leased", leased), ("dropped", dropped)]
+        .into_iter()
+        .for_each(|(name, count)| add(name, count.into()));
+    view
+}

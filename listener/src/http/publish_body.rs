@@ -1,0 +1,102 @@
+//! The body of `POST /pub`: one publish, or a list of them.
+
+use relayer_shared::{
+    pubsub::{Content, Encoding, LARGEST_EVENT, Topic, check_data},
+    units::Size,
+};
+use serde_json::value::RawValue;
+
+use crate::json_fields::{self, Fields, parsed, scalar};
+
+const LARGEST_BATCH: usize = 1000;
+const MOST_FAULTS: usize = 100;
+
+pub struct PublishBody {
+    pub events: Vec<(Topic, Content)>,
+    pub is_batch: bool,
+}
+
+pub fn read(body: &[u8]) -> Result<PublishBody, Vec<String>> {
+    let document = json_fields::document(body).map_err(|fault| vec![fault])?;
+    if !document.get().starts_with('[') {
+        return Ok(PublishBody { events: vec![publish(document)?], is_batch: false });
+    }
+    let items = json_fields::list(document, LARGEST_BATCH, Ok)
+        .map_err(|fault| vec![format!("the batch is too large: {fault}")])?;
+    let (mut events, mut faults) = (Vec::with_capacity(items.len()), Vec::new());
+    for (index, item) in items.into_iter().enumerate() {
+        match publish(item) {
+            Ok(event) => events.push(event),
+            Err(found) => faults.extend(found.into_iter().map(|fault| format!("item {index}: {fault}"))),
+        }
+    }
+    faults.truncate(MOST_FAULTS);
+    if faults.is_empty() { Ok(PublishBody { events, is_batch: true }) } else { Err(faults) }
+}
+
+fn publish(object: &RawValue) -> Result<(Topic, Content), Vec<String>> {
+    let mut fields = Fields::of(object, "").map_err(|fault| vec![fault])?;
+    let topic = fields.required("topic", parsed);
+    let event = fields.required("event", |event| match event.get().len() {
+        size if size > LARGEST_EVENT.0 => Err(format!("it is {}, and the limit is {LARGEST_EVENT}", Size(size))),
+        _ => Fields::of(event, "event."),
+    });
+    let mut faults = fields.finish();
+    let content = event.map(|mut event| (content(&mut event), faults.extend(event.finish())).0);
+    topic.zip(content).filter(|_| faults.is_empty()).ok_or(faults)
+}
+
+fn content(event: &mut Fields<'_>) -> Content {
+    let data = event.raw("data").unwrap_or(RawValue::NULL);
+    event.faults.extend(check_data(data).err());
+    let reply_to = |value| {
+        let topic = parsed::<Topic>(value).ok().filter(|topic| topic.replies_to().is_some());
+        topic.ok_or_else(|| "it can only be one that POST /request made".to_owned())
+    };
+    let encoding = |value| {
+        scalar(value)?
+            .trim()
+            .eq_ignore_ascii_case("base64")
+            .then_some(Encoding::Base64)
+            .ok_or("expected base64".to_owned())
+    };
+    let content = Content {
+        kind: event.optional("type", scalar).unwrap_or_default(),
+        publisher: event.optional("publisher", scalar).unwrap_or_default(),
+        data: data.to_owned(),
+        encoding: event.optional("encoding", encoding),
+        reply_to: event.optional("reply_to", reply_to),
+    };
+    // An event that was received can be published again as it is. These are set anew.
+    for ours in ["id", "topic", "created"] {
+        event.raw(ours);
+    }
+    content
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(relayer_shared::seeded!())]
+
+        #[test]
+        fn data_keeps_its_text_whatever_surrounds_it(
+            data in r#"-?[1-9][0-9]{0,30}(\.0{1,3})?(E\+9{1,3})?|\[ ?(1\.10,\n){0,3}null\]|"(\\u00e9|é|\\/| ){0,4}"|\{"b":1, "a":2,"b":3\}"#,
+            gap in "[ \t\r\n]{0,2}",
+            name in "[dD][aA]ta",
+        ) {
+            let body = format!(r#"{gap}{{"event":{{{gap}"{name}"{gap}:{gap}{data}{gap}}},"Topic":" t "}}{gap}"#);
+            let (topic, content) = read(body.as_bytes()).unwrap().events.remove(0);
+            prop_assert_eq!((topic.as_str(), content.data.get()), ("t", data.as_str()));
+        }
+
+        #[test]
+        fn any_refusal_has_a_reason(body in r#"(\{|\}|\[|\]|,|:|"topic"|"event"|"data"|"t"|1|null){0,14}"#) {
+            prop_assert!(read(body.as_bytes()).err().is_none_or(|faults| !faults.is_empty()));
+        }
+    }
+}

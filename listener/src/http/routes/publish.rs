@@ -1,0 +1,97 @@
+use std::{sync::Arc, time::Duration};
+
+use relayer_shared::{
+    id::Id,
+    pubsub::{Message, Topic, Trail},
+    store::{Hint, Origin, Publication, PublishError, Store},
+    units::Millis,
+};
+use serde_json::json;
+use tokio::time::{Instant, timeout_at};
+
+use super::Answer;
+use crate::{
+    App,
+    http::{
+        ApiError, Call,
+        publish_body::{self, PublishBody},
+        query::Query,
+        reply,
+    },
+};
+
+const DEFAULT_WAIT: Duration = Duration::from_secs(5);
+/// Behind the hint that a reply has come.
+const POLL: Duration = Duration::from_secs(1);
+
+pub async fn publish(call: &Call) -> Answer {
+    let (wait, _body, PublishBody { events, is_batch }) = read(call).await?;
+    let message =
+        |(topic, content)| Message::new(Id::new(call.app.store.partition()), topic, content, Trail::default());
+    let messages: Vec<Message> = events.into_iter().map(message).collect();
+    let ids: Vec<Id> = messages.iter().map(|message| message.id).collect();
+    send(&call.app, Publication { messages, origin: Origin::Caller }, Instant::now() + wait).await?;
+    Ok(reply::json(&if is_batch { json!({"ok": true, "ids": ids}) } else { json!({"ok": true, "id": ids.first()}) }))
+}
+
+pub async fn request(call: &Call) -> Answer {
+    let App { store, stopping, .. } = &*call.app;
+    let (wait, body, PublishBody { mut events, is_batch }) = read(call).await?;
+    let Some((topic, mut content)) = events.pop().filter(|_| !is_batch) else {
+        return Err(ApiError::invalid("a request is one event, not a list"));
+    };
+    let awaited = Awaited { store: store.clone(), id: Id::new(store.partition()) };
+    content.reply_to = Some(Topic::for_replies_to(awaited.id));
+    let messages = vec![Message::new(Id::new(store.partition()), topic, content, Trail::default())];
+
+    let (deadline, mut replied) = (Instant::now() + wait, store.watch(Hint::Ended, Some(awaited.id)));
+    // The lifetime matters only if this listener dies.
+    send(&call.app, Publication { messages, origin: Origin::Requester(awaited.id, (wait + POLL).into()) }, deadline)
+        .await?;
+    drop(body);
+    loop {
+        stopping.run_until_cancelled(timeout_at(deadline.min(Instant::now() + POLL), replied.hinted())).await;
+        // The event is published by now, so a Redis that is away is no reason to tell the caller to send it again.
+        if let Ok(Some(event)) = store.reply(awaited.id, false).await {
+            return Ok(reply::json_text(None, event));
+        }
+        if Instant::now() >= deadline || stopping.is_cancelled() {
+            return Err(ApiError::NoReply(format!(
+                "the event was published, but no reply came within {}",
+                Millis::from(wait)
+            )));
+        }
+    }
+}
+
+/// Removes a request's place for its reply, also when the caller hangs up.
+struct Awaited {
+    store: Store,
+    id: Id,
+}
+
+impl Drop for Awaited {
+    fn drop(&mut self) {
+        let (store, id) = (self.store.clone(), self.id);
+        tokio::spawn(async move { store.reply(id, true).await });
+    }
+}
+
+/// The body is returned because it holds the reservation for the events' memory.
+async fn read(call: &Call) -> Result<(Duration, bytes::Bytes, PublishBody), ApiError> {
+    let user = call.user()?;
+    let wait = Query::only(&call.query, &["wait"])?.wait()?.unwrap_or(DEFAULT_WAIT);
+    let body = call.read_body().await?;
+    let parsed = publish_body::read(&body).map_err(ApiError::Invalid)?;
+    parsed.events.iter().try_for_each(|(topic, _)| user.topics.check_publish(topic)).map_err(ApiError::Forbidden)?;
+    Ok((wait, body, parsed))
+}
+
+async fn send(app: &App, publication: Publication, deadline: Instant) -> Result<(), ApiError> {
+    match app.publisher.publish(Arc::new(publication), deadline, &app.stopping).await {
+        Ok(()) => Ok(()),
+        Err(PublishError::Store(error)) => Err(error.into()),
+        Err(full @ PublishError::Full(_)) => Err(ApiError::Full(full.to_string())),
+        Err(large @ PublishError::TooManyCopies) => Err(ApiError::BodyTooLarge(large.to_string())),
+    }
+}

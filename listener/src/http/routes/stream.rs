@@ -1,0 +1,57 @@
+//! A live view of topics, as server-sent events.
+
+use std::{convert::Infallible, sync::Arc, time::Duration};
+
+use http::{
+    HeaderValue,
+    header::{CACHE_CONTROL, CONTENT_TYPE},
+};
+use tokio::time::timeout;
+use warp::Reply;
+
+use super::{Answer, topic_in_path};
+use crate::{
+    http::{ApiError, Call},
+    hub::{Bundle, Outbox},
+};
+
+/// Keeps proxies from closing a quiet stream, and finds clients that have vanished.
+const HEARTBEAT: Duration = Duration::from_secs(15);
+const COMMENT: &[u8] = b":\n\n";
+
+pub async fn stream(call: &Call, filter: &[&str]) -> Answer {
+    let filters = call.user()?.topics.readable(&topic_in_path(filter)?).map_err(ApiError::Forbidden)?;
+    let outbox = Arc::new(Outbox::default());
+    let subscription = call.app.hub.subscribe(filters, outbox.clone(), 0).await?;
+
+    // The first comment shows a client at once that the subscription is in force.
+    let first = futures_util::stream::iter([Ok::<_, Infallible>(COMMENT.to_vec())]);
+    let rest = futures_util::stream::unfold((outbox, subscription, call.app.stopping.child_token()), |state| async {
+        let (outbox, _, stopping) = &state;
+        let chunk =
+            stopping.run_until_cancelled(timeout(HEARTBEAT, outbox.next())).await?.map_or(COMMENT.to_vec(), text);
+        Some((Ok(chunk), state))
+    });
+    let mut response = warp::reply::stream(futures_util::StreamExt::chain(first, rest)).into_response();
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("text/event-stream"));
+    response.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
+    Ok(response)
+}
+
+fn text(bundle: Bundle) -> Vec<u8> {
+    let mut text = Vec::new();
+    if bundle.has_gap {
+        text.extend(b"event: missed\ndata: {\"count\":null}\n\n");
+    }
+    for update in bundle.updates {
+        if update.missed > 0 {
+            text.extend(format!("event: missed\ndata: {{\"count\":{}}}\n\n", update.missed).bytes());
+        }
+        // JSON has line breaks only between its tokens, and a client joins these lines again.
+        for line in update.message.record.split(|byte| matches!(byte, b'\n' | b'\r')) {
+            [b"data: ", line, b"\n"].into_iter().for_each(|part| text.extend_from_slice(part));
+        }
+        text.push(b'\n');
+    }
+    text
+}

@@ -1,0 +1,136 @@
+//! What one connection has yet to be sent. It is bounded, so a subscriber that stalls slows nobody and grows nothing.
+
+use std::{
+    collections::{HashMap, VecDeque},
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+};
+
+use relayer_shared::store::LiveMessage;
+use tokio::sync::Notify;
+
+/// Room for the largest batch that can be published at once, twice.
+const MOST_BYTES: usize = 24 << 20;
+/// Small messages are bounded by count.
+const LEAST_COST: usize = MOST_BYTES / 16_384;
+
+pub struct Update {
+    #[cfg_attr(not(test), expect(dead_code))]
+    pub tag: u64,
+    pub message: Arc<LiveMessage>,
+    /// How many of this tag's messages were dropped just before this one.
+    pub missed: u64,
+}
+
+#[derive(Default)]
+pub struct Outbox {
+    queue: Mutex<Queue>,
+    filled: Notify,
+}
+
+#[derive(Default)]
+struct Queue {
+    waiting: VecDeque<(u64, Arc<LiveMessage>)>,
+    cost: usize,
+    /// For each tag, the latest message that was pushed out, and how many went before it. So a quiet subscription
+    /// does not lose its last word to a busy one.
+    overtaken: HashMap<u64, (Arc<LiveMessage>, u64)>,
+    has_gap: bool,
+}
+
+/// What a connection sends next.
+#[derive(Default)]
+pub struct Bundle {
+    /// Redis was away, and nobody knows what was published meanwhile.
+    pub has_gap: bool,
+    pub updates: Vec<Update>,
+}
+
+fn cost(message: &LiveMessage) -> usize {
+    message.record.len().max(LEAST_COST)
+}
+
+impl Outbox {
+    fn lock(&self) -> MutexGuard<'_, Queue> {
+        self.queue.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(super) fn push(&self, tag: u64, message: Arc<LiveMessage>) {
+        let mut queue = self.lock();
+        queue.cost += cost(&message);
+        queue.waiting.push_back((tag, message));
+        while queue.cost > MOST_BYTES
+            && let Some((tag, oldest)) = queue.pop()
+        {
+            let missed = queue.overtaken.get(&tag).map_or(0, |(_, missed)| missed + 1);
+            queue.overtaken.insert(tag, (oldest, missed));
+        }
+        self.filled.notify_one();
+    }
+
+    pub(super) fn note_gap(&self) {
+        self.lock().has_gap = true;
+        self.filled.notify_one();
+    }
+
+    pub(super) fn forget(&self, tag: u64) {
+        let mut queue = self.lock();
+        queue.overtaken.remove(&tag);
+        queue.waiting.retain(|(other, _)| *other != tag);
+        queue.cost = queue.waiting.iter().map(|(_, message)| cost(message)).sum();
+    }
+
+    /// Waits until there is something. It may be cancelled at any time and loses nothing.
+    pub async fn next(&self) -> Bundle {
+        const BUNDLE_BYTES: usize = 64 * 1024;
+        loop {
+            {
+                let mut queue = self.lock();
+                let overtaken =
+                    queue.overtaken.drain().map(|(tag, (message, missed))| Update { tag, message, missed }).collect();
+                let mut bundle = Bundle { has_gap: std::mem::take(&mut queue.has_gap), updates: overtaken };
+                let mut bytes = 0;
+                while bytes < BUNDLE_BYTES
+                    && let Some((tag, message)) = queue.pop()
+                {
+                    bytes += message.record.len();
+                    bundle.updates.push(Update { tag, message, missed: 0 });
+                }
+                if bundle.has_gap || !bundle.updates.is_empty() {
+                    return bundle;
+                }
+            }
+            self.filled.notified().await;
+        }
+    }
+}
+
+impl Queue {
+    fn pop(&mut self) -> Option<(u64, Arc<LiveMessage>)> {
+        let (tag, message) = self.waiting.pop_front()?;
+        self.cost -= cost(&message);
+        Some((tag, message))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_full_outbox_drops_the_oldest_counts_them_and_keeps_each_tags_last() {
+        let (outbox, record) = (Outbox::default(), bytes::Bytes::from(vec![0; 1 << 20]));
+        let push = |tag, number: usize| {
+            outbox.push(tag, Arc::new(LiveMessage { topic: number.to_string(), record: record.clone() }))
+        };
+        push(1, 0);
+        (1..=100).for_each(|number| push(2, number));
+
+        let mut updates = Vec::new();
+        while updates.last().is_none_or(|last: &Update| last.message.topic != "100") {
+            updates.extend(outbox.next().await.updates);
+        }
+        let (quiet, busy): (Vec<_>, Vec<_>) = updates.iter().partition(|update| update.tag == 1);
+        assert_eq!((quiet.len(), quiet[0].missed), (1, 0));
+        assert_eq!((busy.len(), busy[0].missed, &*busy[0].message.topic), (25, 75, "76"));
+    }
+}

@@ -1,0 +1,144 @@
+//! Reads a JSON object's fields by name, in any letter case, and gathers every fault in them.
+
+use std::{borrow::Cow, fmt};
+
+use relayer_shared::suggest::nearest;
+use serde::{
+    Deserialize, Deserializer,
+    de::{MapAccess, Visitor},
+};
+use serde_json::value::RawValue;
+
+/// No object of ours has nearly this many.
+const MOST_FIELDS: usize = 64;
+
+pub struct Fields<'a> {
+    /// What messages put before a field's name, such as `event.`.
+    path: &'static str,
+    given: Vec<(Cow<'a, str>, &'a RawValue)>,
+    asked: Vec<&'static str>,
+    pub faults: Vec<String>,
+}
+
+/// The body's one JSON value. Editors on Windows put a byte-order mark before it.
+pub fn document(body: &[u8]) -> Result<&RawValue, String> {
+    serde_json::from_slice(body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body))
+        .map_err(|fault| format!("the body is not JSON: {fault}"))
+}
+
+impl<'a> Fields<'a> {
+    pub fn of(object: &'a RawValue, path: &'static str) -> Result<Self, String> {
+        let what = if path.is_empty() { "the body" } else { path.trim_end_matches('.') };
+        let Entries(given) = serde_json::from_str(object.get())
+            .map_err(|_| format!("{what} must be an object of at most {MOST_FIELDS} fields"))?;
+        Ok(Self { path, given, asked: Vec::with_capacity(8), faults: Vec::new() })
+    }
+
+    /// The field's text, even if that is `null`.
+    pub fn raw(&mut self, name: &'static str) -> Option<&'a RawValue> {
+        self.asked.push(name);
+        let mut found = self.given.iter().filter(|(given, _)| is_named(given, name)).map(|(_, value)| *value);
+        let first = found.next();
+        if found.next().is_some() {
+            self.faults.push(format!("{}{name} is given twice", self.path));
+        }
+        first
+    }
+
+    /// `null` and a blank string are absent.
+    pub fn optional<T>(
+        &mut self,
+        name: &'static str,
+        read: impl FnOnce(&'a RawValue) -> Result<T, String>,
+    ) -> Option<T> {
+        let value = self.raw(name).filter(|value| !is_blank(value))?;
+        read(value).map_err(|fault| self.faults.push(format!("invalid {}{name}: {fault}", self.path))).ok()
+    }
+
+    pub fn required<T>(
+        &mut self,
+        name: &'static str,
+        read: impl FnOnce(&'a RawValue) -> Result<T, String>,
+    ) -> Option<T> {
+        if !self.has(name) {
+            self.faults.push(format!("{}{name} is missing", self.path));
+        }
+        self.optional(name, read)
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        self.given.iter().any(|(given, value)| is_named(given, name) && !is_blank(value))
+    }
+
+    /// Any field that nobody asked for is a fault too, since a typo would silently lose what it holds.
+    pub fn finish(mut self) -> Vec<String> {
+        for (name, _) in self.given.iter().filter(|(given, _)| !self.asked.iter().any(|name| is_named(given, name))) {
+            let near = nearest(&name.to_lowercase(), self.asked.iter().copied()).unwrap_or_default();
+            self.faults.push(format!("unknown field {}{name:.64}; did you mean {near}?", self.path));
+        }
+        self.faults
+    }
+}
+
+fn is_named(given: &str, name: &str) -> bool {
+    given.trim().eq_ignore_ascii_case(name)
+}
+
+fn is_blank(value: &RawValue) -> bool {
+    let text = value.get();
+    text == "null" || text.strip_prefix('"').is_some_and(|rest| rest.trim_start() == "\"")
+}
+
+pub fn text(value: &RawValue) -> Result<String, String> {
+    serde_json::from_str(value.get()).map_err(|_| "expected a string".to_owned())
+}
+
+/// A string that `T` can read. A number or `true` is read as its text.
+pub fn parsed<T: std::str::FromStr<Err: fmt::Display>>(value: &RawValue) -> Result<T, String> {
+    scalar(value)?.trim().parse().map_err(|fault: T::Err| fault.to_string())
+}
+
+pub fn scalar(value: &RawValue) -> Result<String, String> {
+    if value.get().starts_with(['"', '[', '{']) { text(value) } else { Ok(value.get().to_owned()) }
+}
+
+/// A list, or one item alone.
+pub fn list<'a, T>(
+    value: &'a RawValue,
+    most: usize,
+    read: impl Fn(&'a RawValue) -> Result<T, String>,
+) -> Result<Vec<T>, String> {
+    let items: Vec<&RawValue> = serde_json::from_str(value.get()).unwrap_or_else(|_| vec![value]);
+    if items.len() > most {
+        return Err(format!("it has {} items, and the limit is {most}", items.len()));
+    }
+    items.into_iter().map(read).collect()
+}
+
+struct Entries<'a>(Vec<(Cow<'a, str>, &'a RawValue)>);
+
+impl<'a> Deserialize<'a> for Entries<'a> {
+    fn deserialize<D: Deserializer<'a>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(Entries(Vec::with_capacity(4)))
+    }
+}
+
+impl<'a> Visitor<'a> for Entries<'a> {
+    type Value = Self;
+
+    fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str("an object")
+    }
+
+    fn visit_map<A: MapAccess<'a>>(mut self, mut map: A) -> Result<Self, A::Error> {
+        #[derive(Deserialize)]
+        struct Name<'a>(#[serde(borrow)] Cow<'a, str>);
+        while let Some((Name(name), value)) = map.next_entry()? {
+            if self.0.len() == MOST_FIELDS {
+                return Err(serde::de::Error::custom("too many fields"));
+            }
+            self.0.push((name, value));
+        }
+        Ok(self)
+    }
+}

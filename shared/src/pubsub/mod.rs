@@ -1,0 +1,13 @@
+//! Topics, the messages published on them and the channels that keep those.
+
+mod channel;
+mod filter_index;
+mod matching;
+mod message;
+mod topic;
+
+pub use channel::{Channel, ChannelKey, Delivery, Outlet, Overflow, Push};
+pub use filter_index::FilterIndex;
+pub use matching::{Match, Subject};
+pub use message::{Content, Encoding, LARGEST_EVENT, Message, Trail, check_data};
+pub use topic::{Topic, TopicFilter};

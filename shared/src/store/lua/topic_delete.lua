@@ -1,0 +1,3 @@
+-- Forgets a topic's last value. Arguments: topic. Returns whether it had one.
+redis.call('ZREM', keys.topics, ARGV[1])
+return redis.call('HDEL', keys.last_values, ARGV[1])

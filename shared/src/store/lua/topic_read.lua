@@ -1,0 +1,2 @@
+-- Arguments: topic. Returns its last value, if it has one.
+return redis.call('HGET', keys.last_values, ARGV[1])

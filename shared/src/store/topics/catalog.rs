@@ -1,0 +1,130 @@
+//! Every channel, kept in each process. Scripts do not read events, so channels are chosen here; a script then
+//! checks that the catalog that chose them is still the current one.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::{Arc, PoisonError, RwLock, RwLockReadGuard},
+};
+
+use crate::{
+    id::Id,
+    pubsub::{Channel, ChannelKey, FilterIndex, Message, Subject},
+    store::{Store, StoreError, record, script},
+};
+
+/// A generation and a count of changes, as scripts write them.
+pub type CatalogVersion = Arc<str>;
+
+#[derive(Default)]
+pub struct Catalog {
+    generation: u64,
+    changes: u64,
+    /// With the record, which an update must name.
+    by_name: BTreeMap<String, (Arc<Channel>, Vec<u8>)>,
+    by_id: HashMap<Id, Arc<Channel>>,
+    by_filter: FilterIndex<Arc<Channel>>,
+}
+
+#[derive(Default)]
+pub struct CatalogCache {
+    catalog: RwLock<Catalog>,
+    refreshing: tokio::sync::Mutex<()>,
+}
+
+pub(super) fn name_of(key: &ChannelKey) -> String {
+    format!("{}\n{}", key.topic, key.name)
+}
+
+impl Catalog {
+    pub(super) fn version(&self) -> String {
+        format!("{} {}", self.generation, self.changes)
+    }
+
+    pub fn get(&self, key: &ChannelKey) -> Option<Arc<Channel>> {
+        self.by_name.get(&name_of(key)).map(|(channel, _)| channel.clone())
+    }
+
+    pub fn by_id(&self, id: Id) -> Option<Arc<Channel>> {
+        self.by_id.get(&id).cloned()
+    }
+
+    pub(super) fn record_of(&self, channel: &Arc<Channel>) -> Option<Vec<u8>> {
+        let (known, record) = self.by_name.get(&name_of(&channel.key))?;
+        Arc::ptr_eq(known, channel).then(|| record.clone())
+    }
+
+    /// By topic, then by name.
+    pub fn channels(&self) -> impl ExactSizeIterator<Item = &Arc<Channel>> {
+        self.by_name.values().map(|(channel, _)| channel)
+    }
+
+    /// The channels that take `message`.
+    pub fn route(&self, message: &Message) -> Vec<&Arc<Channel>> {
+        let (mut found, mut subject) = (Vec::new(), Subject::new(message));
+        self.by_filter.visit(message.topic.as_str(), &mut |channel| found.push(channel));
+        // Two filters of one channel may both match.
+        found.sort_unstable_by_key(|channel| Arc::as_ptr(channel));
+        found.dedup_by_key(|channel| channel.id);
+        found.retain(|channel| channel.conditions.holds(&mut subject));
+        found
+    }
+
+    fn apply(&mut self, name: String, record: Option<Vec<u8>>) {
+        if let Some((old, _)) = self.by_name.remove(&name) {
+            self.by_id.remove(&old.id);
+            old.filters.iter().for_each(|filter| self.by_filter.remove(filter, |channel| channel.id == old.id));
+        }
+        let Some(record) = record else { return };
+        let Ok(channel) = record::decode::<Channel>(&record).map(Arc::new) else {
+            return tracing::error!(channel = name, "passing over a channel whose record is corrupt");
+        };
+        channel.filters.iter().for_each(|filter| self.by_filter.insert(filter, channel.clone()));
+        self.by_id.insert(channel.id, channel.clone());
+        self.by_name.insert(name, (channel, record));
+    }
+}
+
+type Changes = Vec<(String, Option<Vec<u8>>)>;
+
+impl Store {
+    /// The catalog as it was at the last refresh.
+    pub fn catalog(&self) -> RwLockReadGuard<'_, Catalog> {
+        self.catalog.catalog.read().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Afterwards the catalog is at least as new as `seen`.
+    pub async fn catch_up(&self, seen: &str) -> Result<(), StoreError> {
+        let is_current = self.catalog().version() == seen;
+        if is_current { Ok(()) } else { self.refresh_catalog().await }
+    }
+
+    pub async fn refresh_catalog(&self) -> Result<(), StoreError> {
+        let _turn = self.catalog.refreshing.lock().await;
+        let (mut generation, mut reached) = {
+            let catalog = self.catalog();
+            (catalog.generation, catalog.changes)
+        };
+        let (mut changes, mut starts_afresh) = (Changes::new(), false);
+        loop {
+            let arguments = |command: &mut redis::Cmd| _ = command.arg(generation).arg(reached);
+            let (its_generation, its_reach, has_more, page): (u64, u64, bool, Changes) =
+                self.link.run(&script::CHANNEL_CHANGES, arguments).await?;
+            if its_generation != generation {
+                (changes, starts_afresh) = (Changes::new(), true);
+            }
+            changes.extend(page);
+            (generation, reached) = (its_generation, its_reach);
+            if !has_more {
+                break;
+            }
+        }
+        // All at once, or a channel that is not read yet would pass for deleted.
+        let mut catalog = self.catalog.catalog.write().unwrap_or_else(PoisonError::into_inner);
+        if starts_afresh {
+            *catalog = Catalog::default();
+        }
+        changes.into_iter().for_each(|(name, record)| catalog.apply(name, record));
+        (catalog.generation, catalog.changes) = (generation, reached);
+        Ok(())
+    }
+}

@@ -1,0 +1,48 @@
+use std::sync::Arc;
+
+use redis::Cmd;
+
+use super::catalog::name_of;
+use crate::{
+    pubsub::{Channel, Overflow},
+    store::{Store, StoreError, record, script},
+};
+
+#[derive(Clone, Copy)]
+pub struct Depth {
+    /// All the events that the channel holds, leased or in flight too.
+    pub depth: u64,
+    pub bytes: u64,
+    pub leased: u64,
+    pub dropped: u64,
+}
+
+impl Store {
+    /// Replaces `old`, as the catalog gave it, with `new`. Either may be absent. Returns false if the channel has
+    /// changed meanwhile; then refresh the catalog and decide again.
+    pub async fn set_channel(&self, old: Option<&Arc<Channel>>, new: Option<&Channel>) -> Result<bool, StoreError> {
+        let Some(channel) = new.or(old.map(Arc::as_ref)) else { return Ok(true) };
+        let expected = old.map_or(Some(Vec::new()), |old| self.catalog().record_of(old));
+        let Some(expected) = expected else { return Ok(false) };
+        let arguments = |command: &mut Cmd| {
+            command.arg(name_of(&channel.key)).arg(&expected).arg(new.map(record::encode).unwrap_or_default());
+            command.arg(channel.id.to_string());
+            let concurrency = channel.outlet.concurrency();
+            for lane in [channel.lane(), channel.answer_lane()] {
+                command.arg(concurrency.map_or("", |_| lane.as_str()));
+            }
+            command.arg(channel.capacity).arg(channel.max_bytes).arg(channel.overflow == Overflow::DropOldest);
+            command.arg(channel.outlet.is_ordered()).arg(concurrency.unwrap_or(0));
+        };
+        match self.link.run::<String>(&script::CHANNEL_SET, arguments).await?.as_str() {
+            "full" => Err(self.full().await),
+            answer => Ok(answer == "done"),
+        }
+    }
+
+    pub async fn depths(&self, channels: &[Arc<Channel>]) -> Result<Vec<Depth>, StoreError> {
+        let arguments = |command: &mut Cmd| channels.iter().for_each(|channel| _ = command.arg(channel.id.to_string()));
+        let rows: Vec<(u64, u64, u64, u64)> = self.link.run(&script::CHANNEL_DEPTHS, arguments).await?;
+        Ok(rows.into_iter().map(|(depth, bytes, dropped, leased)| Depth { depth, bytes, leased, dropped }).collect())
+    }
+}
