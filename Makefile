@@ -12,11 +12,11 @@ run:
 	@scripts/run.sh $(ARGS)
 
 test: lint
-	@scripts/install.sh redis-server mongod curl python3
+	@scripts/install.sh redis-server mongod mosquitto mosquitto_pub curl python3
 	cargo test --locked --workspace
 
 lint:
-	@scripts/install.sh cc cargo shellcheck luacheck ruff mypy
+	@scripts/install.sh cc cargo libssl shellcheck luacheck ruff mypy
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	shellcheck scripts/*.sh .ci/run

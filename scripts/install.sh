@@ -14,6 +14,8 @@ packages() {
     cargo) apt='' brew=rust conda=rust by_hand="Rust 1.$oldest_rust or later, from https://rustup.rs" ;;
     redis-server) brew=redis by_hand='Redis 7.0 or later, from https://redis.io/downloads' ;;
     mongod) apt='' brew=mongodb/brew/mongodb-community conda=mongodb by_hand='MongoDB 5.0 or later, from https://www.mongodb.com/try/download/community' ;;
+    mosquitto_pub) apt=mosquitto-clients brew=mosquitto conda=mosquitto by_hand='the Mosquitto clients' ;;
+    libssl) apt='libssl-dev pkg-config' brew='' conda='' by_hand='the headers of OpenSSL, and pkg-config' ;;
     ruff) apt='' by_hand='ruff (pip install ruff)' ;;
     luacheck) apt=lua-check conda='' by_hand='luacheck (luarocks install luacheck)' ;;
     *) by_hand=$1 ;;
@@ -26,6 +28,8 @@ is_usable() {
   case $1 in
     cargo) has cargo && [ "$(cargo --version | cut -d. -f2)" -ge "$oldest_rust" ] ;;
     redis-server) has redis-server && [ "$(redis-server --version | sed 's/.* v=\([0-9]*\).*/\1/')" -ge 7 ] ;;
+    # A Beacon client that the tests use needs it, but for on macOS.
+    libssl) [ "$(uname)" = Darwin ] || { has pkg-config && pkg-config --exists openssl; } ;;
     *) has "$1" ;;
   esac
 }
@@ -35,7 +39,8 @@ with_apt() {
   sudo=''
   [ "$(id -u)" = 0 ] || sudo=sudo
   $sudo apt-get update -qq
-  $sudo env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends "$apt" >/dev/null
+  # shellcheck disable=SC2086 # It may name several packages.
+  $sudo env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends $apt >/dev/null
 }
 
 with_brew() {

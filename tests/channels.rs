@@ -60,7 +60,7 @@ async fn bad_settings_are_refused_with_the_cause() {
         (json!({"type": "forward"}), "a forward channel needs to"),
         (json!({"type": "forward", "to": "a/#"}), "wildcards"),
         (json!({"type": "poll", "webhook": "http://localhost"}), "webhook is for push channels"),
-        (json!({"webhook": "localhost"}), "Invalid protocol localhost"),
+        (json!({"webhook": "localhost"}), "start it with http://"),
         (json!({"webhook": "http://localhost", "retry": "soon"}), "invalid retry value: soon"),
         (json!({"capacity": 0}), "from 1 to"),
         (json!({"match": {"level": 3}}), "level is no field of an event"),
@@ -80,8 +80,9 @@ async fn listings_show_depths_and_no_secrets_and_deleting_leaves_nothing() {
     let (fleet, stuck) = (Fleet::start().await, Target::always(Act::HangUp).await);
     let Fleet { a, b, redis, .. } = &fleet;
     let poll = a.channel("s/1", "poll", json!({})).await;
-    let push =
-        a.channel("s/#", "push", json!({"webhook": format!("{}/?token=hunter2", stuck.url), "retry": "1h"})).await;
+    let push = a
+        .channel("s/#", "push", json!({"webhook": format!("{}/hunter2?token=hunter2", stuck.url), "retry": "1h"}))
+        .await;
     b.publish_all("s/1", 0..3).await;
     b.publish("s/2", "hunter2").await;
     b.events(&format!("{poll}?max=1&lease=1h")).await;
@@ -138,4 +139,22 @@ async fn dropping_the_oldest_is_counted_and_spares_what_is_in_flight() {
     webhook.release();
     assert_eq!(api.channel_with_depth("push", 0).await["bytes"], 0);
     assert_eq!(webhook.numbers(), [0, 8, 9]);
+}
+
+#[tokio::test]
+async fn dropping_the_oldest_also_bounds_a_failing_webhook_and_expired_leases() {
+    let (System { api, .. }, webhook) = (&System::start().await, Target::always(Act::status(503)).await);
+    let poll = api.channel("t", "poll", json!({"capacity": 3, "overflow": "drop_oldest"})).await;
+    let push =
+        json!({"capacity": 3, "overflow": "drop_oldest", "webhook": webhook.url, "concurrency": 2, "retry": "1h"});
+    api.channel("t", "push", push).await;
+    api.publish_all("t", 0..3).await;
+    api.events(&format!("{poll}?lease=1ms")).await;
+    webhook.gets(2).await;
+    until("the lease has run out", async || api.channel_with_depth("poll", 3).await["leased"] == 0).await;
+    for number in 3..20 {
+        api.publish("t", number).await;
+    }
+    assert_eq!(api.channel_with_depth("push", 3).await["dropped"], 17);
+    assert_eq!(numbers(&api.events(&poll).await), [17, 18, 19]);
 }

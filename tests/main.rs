@@ -4,11 +4,15 @@
 mod harness;
 
 mod accepting;
+mod beacon;
+mod beacon_access;
+mod beacon_streams;
 mod callbacks;
 mod channel_faults;
 mod channel_permissions;
 mod channels;
 mod crashes;
+mod crossing;
 mod dead_letters;
 mod delivery;
 mod echo;
@@ -19,6 +23,8 @@ mod history_faults;
 mod history_queries;
 mod limits;
 mod manual;
+mod mpss;
+mod mqtt;
 mod patterns;
 mod publishing;
 mod push_channels;

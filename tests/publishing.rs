@@ -75,7 +75,7 @@ async fn bad_publishes_are_refused_with_the_cause() {
     let system = System::start().await;
     let with_data = |data: String| format!(r#"{{"topic":"t","event":{{"data":{data}}}}}"#);
     let cases = [
-        (String::new(), "the body is not JSON"),
+        (String::new(), "this is not JSON"),
         ("7".to_owned(), "must be an object"),
         ("{}".to_owned(), "topic is missing\nevent is missing"),
         (r#"{"topic":"t","event":{"dat":1}}"#.to_owned(), "unknown field event.dat; did you mean data?"),

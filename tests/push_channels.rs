@@ -68,3 +68,28 @@ async fn a_push_delivery_has_a_history() {
     assert_eq!((&*column(&history, "state"), &*column(&history, "topic")), ("pending processing completed", "t t t"));
     assert_contains(text(&history[0]["task"]["body"]), &event_id);
 }
+
+#[tokio::test]
+async fn a_pipeline_calls_no_further_while_its_answers_wait_and_they_follow_a_new_to() {
+    let (System { api, .. }, other) = (&System::start().await, Target::ok().await);
+    let stage = Target::scripted(|request| Act::body(request.json()["data"].to_string())).await;
+    api.channel("t", "stage", json!({"webhook": stage.url, "to": "stuck"})).await;
+    api.channel("stuck", "slot", json!({"capacity": 1})).await;
+    let free = api.channel("free", "c", json!({})).await;
+    api.publish_all("t", 0..30).await;
+    stage.gets(4).await;
+    for _ in 0..20 {
+        api.outcome_of(&other.url, &[STATUS]).await;
+    }
+    assert_eq!(stage.count(), 4);
+    api.try_channel("t", "stage", json!({"webhook": stage.url, "to": "free"})).await.ok();
+    assert_eq!(numbers(&api.gather(&free, 29).await), Vec::from_iter(1..30));
+}
+
+#[tokio::test]
+async fn a_cycle_of_full_channels_ends_as_a_dead_letter() {
+    let System { api, .. } = &System::start().await;
+    api.channel("t", "c", json!({"type": "forward", "to": "t", "capacity": 1})).await;
+    api.publish("t", 1).await;
+    assert_contains(text(&api.dead_letters(1).await[0]["error"]), "in a cycle");
+}

@@ -6,6 +6,7 @@ mod nats;
 mod scenarios;
 mod servers;
 mod sink;
+mod websocket;
 mod wire;
 
 use clap::{Parser, ValueEnum};
@@ -34,6 +35,8 @@ enum Scenario {
     History,
     /// Events from publish to acknowledged read, beside NATS JetStream
     Topics,
+    /// The delay of Beacon frames, beside NATS over WebSocket
+    Frames,
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -47,6 +50,7 @@ async fn main() -> anyhow::Result<()> {
             Scenario::Large => scenarios::large::run().await?,
             Scenario::History => scenarios::history::run(&options).await?,
             Scenario::Topics => scenarios::topics::run(&options).await?,
+            Scenario::Frames => scenarios::frames::run(&options).await?,
         }
     }
     Ok(())

@@ -23,6 +23,7 @@ pub struct Server {
 pub struct Used {
     pub cpu_seconds: f64,
     pub peak_megabytes: f64,
+    pub megabytes: f64,
 }
 
 impl Server {
@@ -45,10 +46,14 @@ impl Server {
             let times = stat.rsplit(") ").next().unwrap_or_default().split(' ').skip(11).take(4);
             used.cpu_seconds += times.map(str::parse::<f64>).sum::<Result<f64, _>>()? / 100.0;
             // Redis forks to rewrite its file, and the copy shares its pages.
-            let peak = status
-                .lines()
-                .find_map(|line| line.strip_prefix("VmHWM:")?.trim().strip_suffix(" kB")?.parse::<f64>().ok());
-            used.peak_megabytes = used.peak_megabytes.max(peak.unwrap_or(0.0) * 1024.0 / 1e6);
+            let megabytes = |field| {
+                let kib = status
+                    .lines()
+                    .find_map(|line| line.strip_prefix(field)?.trim().strip_suffix(" kB")?.parse::<f64>().ok());
+                kib.unwrap_or(0.0) * 1024.0 / 1e6
+            };
+            used.peak_megabytes = used.peak_megabytes.max(megabytes("VmHWM:"));
+            used.megabytes = used.megabytes.max(megabytes("VmRSS:"));
         }
         Ok(used)
     }
@@ -66,6 +71,7 @@ impl Drop for Server {
 pub struct Deployment {
     pub port: u16,
     pub servers: Vec<Server>,
+    redis_url: String,
     folder: TempDir,
 }
 
@@ -75,6 +81,7 @@ impl Deployment {
         Ok(Self {
             port: free_port()?,
             servers: Vec::new(),
+            redis_url: String::new(),
             folder: TempDir::new_in(std::env::current_exe()?.with_file_name(""))?,
         })
     }
@@ -103,9 +110,17 @@ impl Deployment {
             program.with_file_name("relayer-listener"),
             &[&flags[..], &["--listen", &listen]].concat(),
         )?;
-        deployment.servers = vec![listener, consumer, redis];
+        (deployment.servers, deployment.redis_url) = (vec![listener, consumer, redis], url);
         listening(deployment.port).await?;
         Ok(deployment)
+    }
+
+    /// Returns its port.
+    pub async fn add_listener(&mut self) -> anyhow::Result<u16> {
+        let (program, port) = (std::env::current_exe()?.with_file_name("relayer-listener"), free_port()?);
+        let flags = ["--redis-url", &self.redis_url, "--log-level", "error", "--listen", &port.to_string()];
+        self.servers.insert(1, Server::spawn("second listener", program, &flags)?);
+        listening(port).await.map(|()| port)
     }
 
     /// `proxy_pass` with keep-alive on both sides, a worker a core and no log.

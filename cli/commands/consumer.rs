@@ -19,8 +19,14 @@ pub struct Consumer {
 impl Consumer {
     pub async fn run(&self, tables: Tables) -> anyhow::Result<()> {
         let handlers = Handlers::new(self.history.clone(), tables.handlers)?;
-        let consuming =
-            relayer_consumer::start(self.settings.clone(), &self.shared, &handlers, signals::stopping()?).await?;
+        let consuming = relayer_consumer::start(
+            self.settings.clone(),
+            &self.shared,
+            &handlers,
+            tables.bridges,
+            signals::stopping()?,
+        )
+        .await?;
         Ok(tokio::spawn(consuming).await?)
     }
 }

@@ -6,6 +6,7 @@ use std::{
 };
 
 use anyhow::{Context, anyhow, bail, ensure};
+use relayer_consumer::BridgeEntry;
 use relayer_handlers::HandlerEntry;
 use relayer_listener::UserEntry;
 use relayer_shared::suggest::nearest;
@@ -14,13 +15,15 @@ use toml::{Table, Value};
 
 const USERS: &str = "users";
 const HANDLERS: &str = "handlers";
-const TABLES: &[&str] = &[USERS, HANDLERS];
+const BRIDGES: &str = "mqtt";
+const TABLES: &[&str] = &[USERS, HANDLERS, BRIDGES];
 
 /// What only the file can say.
 #[derive(Default)]
 pub struct Tables {
     pub users: Vec<UserEntry>,
     pub handlers: Vec<HandlerEntry>,
+    pub bridges: Vec<BridgeEntry>,
 }
 
 #[derive(Default)]
@@ -47,6 +50,7 @@ impl ConfigFile {
             match key.as_str() {
                 USERS => self.tables.users = entries(&key, value)?,
                 HANDLERS => self.tables.handlers = entries(&key, value)?,
+                BRIDGES => self.tables.bridges = entries(&key, value)?,
                 key if known.contains(&key) => drop(self.settings.insert(key.to_owned(), texts(key, value)?)),
                 key => {
                     let near = nearest(key, known.iter().chain(TABLES).copied()).unwrap_or_default();

@@ -135,22 +135,32 @@ fn variable(name: &str) -> anyhow::Result<Option<String>> {
 /// The flags that say what `values` say. They are checked here, where an error can still name their source.
 fn flags(setting: &Arg, values: &[String]) -> anyhow::Result<Vec<String>> {
     let long = setting.get_long().unwrap_or_default();
+    let may_stand_alone =
+        !setting.get_action().takes_values() || setting.get_num_args().is_some_and(|count| count.min_values() == 0);
     let flags: Vec<String> = match (setting.get_action(), values) {
         (ArgAction::Append, _) => {
             let items = values.iter().flat_map(|value| list_items(value));
             items.map(|item| format!("--{long}={item}")).collect()
         }
-        (ArgAction::SetTrue, [value]) => match value.to_lowercase().as_str() {
-            "true" | "yes" | "on" | "1" => vec![format!("--{long}")],
-            "false" | "no" | "off" | "0" => Vec::new(),
-            _ => return Err(anyhow!("expected true or false")),
-        },
+        // A switch, or a flag that may stand alone as `--mpss` does.
+        (_, [value]) if may_stand_alone && truth(value).is_some() => {
+            Vec::from_iter((truth(value) == Some(true)).then(|| format!("--{long}")))
+        }
+        (ArgAction::SetTrue, _) => bail!("expected true or false"),
         _ => vec![format!("--{long}={}", values.join(","))],
     };
     let alone = Command::new("relayer").no_binary_name(true).arg(setting.clone());
     match alone.try_get_matches_from(&flags) {
         Ok(_) => Ok(flags),
         Err(error) => Err(anyhow!(error.source().map_or_else(|| choices(setting), ToString::to_string))),
+    }
+}
+
+fn truth(text: &str) -> Option<bool> {
+    match text.to_lowercase().as_str() {
+        "true" | "yes" | "on" | "1" => Some(true),
+        "false" | "no" | "off" | "0" => Some(false),
+        _ => None,
     }
 }
 

@@ -34,33 +34,44 @@ impl Worker {
         let Some(channel) = self.store.catalog().by_id(delivery.channel) else {
             return Decision::new(Outcome::failure("its channel was deleted"), Next::Cancel);
         };
-        match (&channel.outlet, delivery.answer_to.as_ref()) {
-            (_, Some(to)) | (Outlet::Forward { to, .. }, None) => {
-                self.forward(terms, ticket, to, content, delivery.trail).await
-            }
-            (Outlet::Push(push), None) => self.push(terms, ticket, job, (&channel, push), &delivery, content).await,
-            (Outlet::Poll { .. }, None) => Decision::failed(CorruptRecord.to_string()),
+        // An answer that is no reply follows the channel's `to` as it is now.
+        let reply_to = delivery.answer_to.as_ref().filter(|to| to.replies_to().is_some());
+        match (&channel.outlet, reply_to.or(channel.outlet.to()).or(delivery.answer_to.as_ref())) {
+            (_, Some(to)) if delivery.is_forward => self.forward(terms, ticket, to, content, &delivery).await,
+            (Outlet::Push(push), _) => self.push(terms, ticket, job, (&channel, push), &delivery, content).await,
+            _ => Decision::failed(CorruptRecord.to_string()),
         }
     }
 
-    async fn forward(&self, terms: &Terms, ticket: &Ticket, to: &Topic, content: Content, trail: Trail) -> Decision {
-        if trail.hops >= Trail::MOST_HOPS && to.replies_to().is_none() {
+    async fn forward(
+        &self,
+        terms: &Terms,
+        ticket: &Ticket,
+        to: &Topic,
+        content: Content,
+        delivery: &Delivery,
+    ) -> Decision {
+        let mut trail = delivery.trail.clone();
+        if trail.hops.len() >= Trail::MOST_HOPS && to.replies_to().is_none() {
             let limit = Trail::MOST_HOPS;
             return Decision::failed(format!(
                 "hop limit: this event has been passed on {limit} times; is there a cycle through {to}?"
             ));
         }
-        let message = Message::new(ticket.id, to.clone(), content, Trail { hops: trail.hops + 1, ..trail });
-        let publication = Publication {
-            messages: vec![message],
-            origin: Origin::Job { token: terms.lease.token.clone(), id: ticket.id },
-        };
+        trail.hops.push(delivery.channel);
+        let messages = vec![Message::new(ticket.id, to.clone(), content, trail.clone())];
+        let publication =
+            Publication { messages, origin: Origin::Job { token: terms.lease.token.clone(), id: ticket.id } };
         match self.publisher.publish(Arc::new(publication), Instant::now() + WAIT_FOR_ROOM, &self.stopping).await {
             Ok(()) => Decision::new(Outcome::default(), Next::End),
+            // It would be waiting for itself.
+            Err(PublishError::Full(full)) if trail.hops.contains(&full.id) && !self.stopping.is_cancelled() => {
+                Decision::failed(format!("hop limit: this event has come in a cycle to {}, which is full", full.key))
+            }
             Err(PublishError::Full(_) | PublishError::Store(_)) => {
                 Decision::new(Outcome::default(), Next::Postpone(POSTPONEMENT))
             }
-            Err(error @ PublishError::TooManyCopies) => Decision::failed(error.to_string()),
+            Err(error) => Decision::failed(error.to_string()),
         }
     }
 
@@ -88,7 +99,7 @@ impl Worker {
                 Ok(Some(data)) => {
                     let event = view::to_json(&Content { data, encoding: None, ..content });
                     let topic = job.topic.as_deref().unwrap_or_default();
-                    decision.sequel = Some(channel.job(topic, event.into(), delivery.trail, Some(to)));
+                    decision.sequel = Some(channel.job(topic, event.into(), delivery.trail.clone(), Some(to)));
                 }
                 Err(fault) => {
                     decision =

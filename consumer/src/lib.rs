@@ -9,6 +9,7 @@ mod failure;
 mod finished;
 mod handling;
 mod leases;
+mod mqtt;
 mod outgoing;
 mod settings;
 mod upkeep;
@@ -23,6 +24,8 @@ use dispatch::Dispatcher;
 use egress::Guard;
 use handling::Feeder;
 use leases::Leases;
+pub use mqtt::BridgeEntry;
+use mqtt::{Bridge, Broker};
 use relayer_handlers::{Handlers, mongo::Database};
 use relayer_shared::{
     budget::Budget,
@@ -39,10 +42,13 @@ pub async fn start(
     settings: Settings,
     shared: &relayer_shared::settings::Settings,
     handlers: &Handlers,
+    bridges: Vec<BridgeEntry>,
     stopping: CancellationToken,
 ) -> anyhow::Result<impl Future<Output = ()> + use<>> {
+    let brokers = Broker::all(bridges, &shared.namespace)?;
     let history = Database::new(&handlers.settings)?;
-    let store = Store::open(shared, &[Hint::Work, Hint::Events, Hint::Room], handlers.registrations()).await?;
+    let store =
+        Store::open(shared, &[Hint::Work, Hint::Events, Hint::Room, Hint::News], handlers.registrations()).await?;
     let configured = handlers.build(Some(&store))?;
     let mut own_stores = Vec::from_iter(store.address());
     if let Some(history) = history {
@@ -57,25 +63,28 @@ pub async fn start(
     let slots = open_files::reserve(settings.concurrency as usize, "--concurrency");
     let capacity = Capacity::new(Holding { slots, bytes: half });
     let leases = Arc::new(Leases::default());
+    let publisher = Publisher::start(store.clone());
+    let mut companions = JoinSet::new();
+    for broker in brokers {
+        let bridge =
+            Arc::new(Bridge { broker, store: store.clone(), publisher: publisher.clone(), lease: settings.lease });
+        bridge.prepare().await;
+        companions.spawn(bridge.run(stopping.clone()));
+    }
     tracing::info!(concurrency = slots, "consuming");
 
     let renewing = AbortOnDropHandle::new(tokio::spawn(leases.clone().keep_alive(store.clone(), settings.lease)));
     let tidying = AbortOnDropHandle::new(tokio::spawn(upkeep::run(store.clone(), settings.clone())));
     let drained = CancellationToken::new();
     let feeder = |handler| Feeder::new(store.clone(), handler, shared.mask(), settings.lease).run(drained.clone());
-    let feeders: JoinSet<()> = configured.into_iter().map(feeder).collect();
-    let worker = Worker {
-        courier,
-        store: store.clone(),
-        publisher: Publisher::start(store.clone()),
-        stopping: stopping.clone(),
-    };
+    companions.extend(configured.into_iter().map(feeder));
+    let worker = Worker { courier, store: store.clone(), publisher, stopping: stopping.clone() };
     let dispatcher = Dispatcher::new(store, &settings, shared.mask(), Arc::new(worker), leases, capacity);
     let drain_timeout = shared.drain_timeout.duration();
     Ok(async move {
         dispatcher.run(stopping, drain_timeout).await;
         drained.cancel();
-        feeders.join_all().await;
+        companions.join_all().await;
         drop((renewing, tidying));
     })
 }

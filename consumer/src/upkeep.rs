@@ -27,6 +27,7 @@ pub async fn run(store: Store, settings: Settings) {
                 tracing::warn!("{text}");
             }
         }
+        let _ = store.save_values().await;
         let handlers = store.tidy_handlers().await.unwrap_or_default();
         if warned_at.is_none_or(|at| at.elapsed() >= WARNING_INTERVAL) {
             for handler in handlers.iter().filter(|handler| handler.lag >= WORRYING_LAG) {

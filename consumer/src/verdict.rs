@@ -10,8 +10,8 @@ use relayer_shared::{
 
 use crate::{attempt::Answer, failure::Failure};
 
-/// How often a push is tried when waiting is unlikely to mend its answer.
-const MOST_REFUSALS: u32 = 3;
+/// Between the three tries of a push whose answer waiting is unlikely to mend. A channel's `retry` may shorten them.
+const AFTER_REFUSALS: [Millis; 2] = [Millis::seconds(1), Millis::seconds(2)];
 
 pub struct Decision {
     pub outcome: Outcome,
@@ -56,8 +56,8 @@ pub fn of_push(retry: &Retry, ticket: &Ticket, answer: Result<Answer, Failure>) 
 
 /// Refusals are counted apart, so that one which follows an outage still gets its few quick tries.
 pub fn refused(retry: &Retry, ticket: &Ticket, outcome: Outcome) -> Decision {
-    let refusals = ticket.refusals + 1;
-    let wait = retry.wait_after(refusals, None).filter(|_| refusals < MOST_REFUSALS);
+    let own = retry.wait_after(ticket.refusals + 1, None);
+    let wait = AFTER_REFUSALS.get(ticket.refusals as usize).map(|wait| own.map_or(*wait, |own| own.min(*wait)));
     Decision { is_refused: true, ..Decision::new(outcome, wait.map_or(Next::End, Next::Retry)) }
 }
 

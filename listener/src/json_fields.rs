@@ -2,7 +2,7 @@
 
 use std::{borrow::Cow, fmt};
 
-use relayer_shared::suggest::nearest;
+use relayer_shared::suggest::likely_meant;
 use serde::{
     Deserialize, Deserializer,
     de::{MapAccess, Visitor},
@@ -15,7 +15,7 @@ const MOST_FIELDS: usize = 64;
 pub struct Fields<'a> {
     /// What messages put before a field's name, such as `event.`.
     path: &'static str,
-    given: Vec<(Cow<'a, str>, &'a RawValue)>,
+    given: Vec<Entry<'a>>,
     asked: Vec<&'static str>,
     pub faults: Vec<String>,
 }
@@ -23,14 +23,14 @@ pub struct Fields<'a> {
 /// The body's one JSON value. Editors on Windows put a byte-order mark before it.
 pub fn document(body: &[u8]) -> Result<&RawValue, String> {
     serde_json::from_slice(body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body))
-        .map_err(|fault| format!("the body is not JSON: {fault}"))
+        .map_err(|fault| format!("this is not JSON: {fault}"))
 }
 
 impl<'a> Fields<'a> {
     pub fn of(object: &'a RawValue, path: &'static str) -> Result<Self, String> {
         let what = if path.is_empty() { "the body" } else { path.trim_end_matches('.') };
-        let Entries(given) = serde_json::from_str(object.get())
-            .map_err(|_| format!("{what} must be an object of at most {MOST_FIELDS} fields"))?;
+        let given = Entries::read(object, MOST_FIELDS)
+            .ok_or_else(|| format!("{what} must be an object (of at most {MOST_FIELDS} fields)"))?;
         Ok(Self { path, given, asked: Vec::with_capacity(8), faults: Vec::new() })
     }
 
@@ -52,7 +52,14 @@ impl<'a> Fields<'a> {
         read: impl FnOnce(&'a RawValue) -> Result<T, String>,
     ) -> Option<T> {
         let value = self.raw(name).filter(|value| !is_blank(value))?;
-        read(value).map_err(|fault| self.faults.push(format!("invalid {}{name}: {fault}", self.path))).ok()
+        let named = |fault: String| {
+            if fault.starts_with(&format!("invalid {name}")) {
+                fault
+            } else {
+                format!("invalid {}{name}: {fault}", self.path)
+            }
+        };
+        read(value).map_err(named).map_err(|fault| self.faults.push(fault)).ok()
     }
 
     pub fn required<T>(
@@ -73,8 +80,9 @@ impl<'a> Fields<'a> {
     /// Any field that nobody asked for is a fault too, since a typo would silently lose what it holds.
     pub fn finish(mut self) -> Vec<String> {
         for (name, _) in self.given.iter().filter(|(given, _)| !self.asked.iter().any(|name| is_named(given, name))) {
-            let near = nearest(&name.to_lowercase(), self.asked.iter().copied()).unwrap_or_default();
-            self.faults.push(format!("unknown field {}{name:.64}; did you mean {near}?", self.path));
+            let near = likely_meant(&format!("{:.64}", name.to_lowercase()), self.asked.iter().copied())
+                .map(|near| format!("; did you mean {near}?"));
+            self.faults.push(format!("unknown field {}{name:.64}{}", self.path, near.unwrap_or_default()));
         }
         self.faults
     }
@@ -115,30 +123,38 @@ pub fn list<'a, T>(
     items.into_iter().map(read).collect()
 }
 
-struct Entries<'a>(Vec<(Cow<'a, str>, &'a RawValue)>);
+type Entry<'a> = (Cow<'a, str>, &'a RawValue);
 
-impl<'a> Deserialize<'a> for Entries<'a> {
-    fn deserialize<D: Deserializer<'a>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_map(Entries(Vec::with_capacity(4)))
+pub struct Entries<'a> {
+    found: Vec<Entry<'a>>,
+    most: usize,
+}
+
+impl<'a> Entries<'a> {
+    /// An object's entries in their order, unless it is no object or has more than `most`.
+    pub fn read(object: &'a RawValue, most: usize) -> Option<Vec<Entry<'a>>> {
+        serde_json::Deserializer::from_str(object.get())
+            .deserialize_map(Self { found: Vec::with_capacity(4), most })
+            .ok()
     }
 }
 
 impl<'a> Visitor<'a> for Entries<'a> {
-    type Value = Self;
+    type Value = Vec<Entry<'a>>;
 
     fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.write_str("an object")
     }
 
-    fn visit_map<A: MapAccess<'a>>(mut self, mut map: A) -> Result<Self, A::Error> {
+    fn visit_map<A: MapAccess<'a>>(mut self, mut map: A) -> Result<Self::Value, A::Error> {
         #[derive(Deserialize)]
         struct Name<'a>(#[serde(borrow)] Cow<'a, str>);
         while let Some((Name(name), value)) = map.next_entry()? {
-            if self.0.len() == MOST_FIELDS {
+            if self.found.len() == self.most {
                 return Err(serde::de::Error::custom("too many fields"));
             }
-            self.0.push((name, value));
+            self.found.push((name, value));
         }
-        Ok(self)
+        Ok(self.found)
     }
 }

@@ -1,9 +1,12 @@
 //! Relayer's network front. Each protocol parses, checks permission, calls the store and answers.
 
 mod accept;
+mod beacon;
+mod frames;
 mod http;
 mod hub;
 mod json_fields;
+mod mpss;
 mod permissions;
 mod settings;
 mod socket;
@@ -11,7 +14,7 @@ mod users;
 
 use std::{net::SocketAddr, sync::Arc};
 
-use anyhow::Context;
+use accept::{Places, Port, Protocol};
 use hub::Hub;
 use relayer_handlers::{Handlers, mongo::Database};
 use relayer_shared::{
@@ -21,8 +24,7 @@ use relayer_shared::{
     store::{Hint, Intake, Publisher, Store},
 };
 pub use settings::Settings;
-use tokio::net::TcpListener;
-use tokio_util::sync::CancellationToken;
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
 pub use users::UserEntry;
 use users::Users;
 
@@ -38,11 +40,14 @@ struct App {
     budget: Budget,
     mask: Mask,
     stopping: CancellationToken,
+    places: Places,
+    connections: TaskTracker,
 }
 
-/// A listener that has its port, and has not yet reached for Redis.
+/// A listener that has its ports, and has not yet reached for Redis.
 pub struct Listener {
-    socket: TcpListener,
+    /// The first is for HTTP.
+    ports: Vec<Port>,
     settings: Settings,
     users: Users,
 }
@@ -50,13 +55,18 @@ pub struct Listener {
 impl Listener {
     pub fn bind(settings: Settings, users: Vec<UserEntry>) -> anyhow::Result<Self> {
         let users = Users::new(&settings, users)?;
-        let socket = accept::bind(settings.listen)
-            .with_context(|| format!("cannot listen on {}; choose another address with --listen", settings.listen))?;
-        Ok(Self { socket, settings, users })
+        let ports = [
+            Some(Port::tcp(Protocol::Http, settings.listen, "--listen")),
+            settings.beacon_tcp.map(|address| Port::tcp(Protocol::Beacon, address, "--beacon-tcp")),
+            settings.beacon_unix.as_ref().map(|path| Port::unix(Protocol::Beacon, path, "--beacon-unix")),
+            settings.mpss.map(|address| Port::tcp(Protocol::Mpss, address, "--mpss")),
+        ];
+        let ports = ports.into_iter().flatten().collect::<Result<_, _>>()?;
+        Ok(Self { ports, settings, users })
     }
 
-    pub fn address(&self) -> std::io::Result<SocketAddr> {
-        self.socket.local_addr()
+    pub fn address(&self) -> SocketAddr {
+        self.ports[0].address().unwrap_or(self.settings.listen)
     }
 
     pub fn mode(&self) -> Mode {
@@ -72,8 +82,13 @@ impl Listener {
     ) -> anyhow::Result<impl Future<Output = ()> + use<>> {
         let history = Database::new(&handlers.settings)?;
         let store = Store::open(shared, &[Hint::Ended, Hint::News, Hint::Room], handlers.registrations()).await?;
-        tracing::info!(address = %self.address()?, mode = ?self.mode(), "listening");
+        for port in &self.ports[1..] {
+            tracing::info!(address = port.address().map(tracing::field::display), "serving {:?}", port.protocol);
+        }
+        tracing::info!(address = %self.address(), mode = ?self.mode(), "listening");
         let app = Arc::new(App {
+            places: Places::new(self.settings.max_connections as usize),
+            connections: TaskTracker::new(),
             settings: self.settings,
             users: self.users,
             intake: Intake::start(store.clone()),
@@ -85,6 +100,15 @@ impl Listener {
             mask: shared.mask(),
             stopping,
         });
-        Ok(accept::serve(self.socket, app, shared.drain_timeout.duration()))
+        let drain_timeout = shared.drain_timeout.duration();
+        Ok(async move {
+            futures_util::future::join_all(self.ports.into_iter().map(|port| port.serve(app.clone()))).await;
+            app.connections.close();
+            if tokio::time::timeout(drain_timeout, app.connections.wait()).await.is_err() {
+                tracing::warn!(connections = app.connections.len(), "closing connections that did not finish in time");
+            }
+            // Frames that came in the last moment. If Redis is away, they are gone with its memory or saved by a consumer.
+            let _ = app.store.save_values().await;
+        })
     }
 }

@@ -1,4 +1,4 @@
-use std::net::SocketAddr;
+use std::{net::SocketAddr, path::PathBuf};
 
 use relayer_shared::{
     secret::Secret,
@@ -14,6 +14,23 @@ pub struct Settings {
     /// The address to serve on. Any but a loopback address needs a user, or --allow-anonymous
     #[arg(long, default_value = "127.0.0.1:3001", value_name = "ADDRESS", value_parser = socket_address)]
     pub listen: SocketAddr,
+
+    /// Also serve Beacon's messages back to back on this TCP address
+    #[arg(long, value_name = "ADDRESS", value_parser = socket_address)]
+    pub beacon_tcp: Option<SocketAddr>,
+
+    /// Also serve Beacon's messages back to back on this Unix socket
+    #[arg(long, value_name = "PATH")]
+    pub beacon_unix: Option<PathBuf>,
+
+    /// Also serve MPSS, by default on 127.0.0.1:12345
+    #[arg(long, value_name = "ADDRESS", num_args = 0..=1, default_missing_value = "127.0.0.1:12345", value_parser = socket_address)]
+    pub mpss: Option<SocketAddr>,
+
+    /// A site whose pages may open Beacon's WebSocket in local mode, and so act as the admin there, such as
+    /// https://example.com. Repeat it, or use commas
+    #[arg(long, value_name = "ORIGIN", value_delimiter = ',', value_parser = origin)]
+    pub allow_origin: Vec<String>,
 
     /// The token of the user `admin`. It turns on shared mode. Other local users can see a flag, so prefer the variable
     #[arg(long)]
@@ -50,4 +67,17 @@ pub struct Settings {
     /// How long a client may take to send a body, and to read an answer
     #[arg(long, default_value = "60s", value_name = "DURATION", value_parser = Millis::at_least(Millis(50)))]
     pub body_timeout: Millis,
+}
+
+/// As a browser sends it. `null` is what a page from a file has, and `*` stands for any.
+fn origin(text: &str) -> Result<String, &'static str> {
+    match text.trim() {
+        special @ ("*" | "null") => Ok(special.to_owned()),
+        url => {
+            let origin = url.parse::<url::Url>().ok().map(|url| url.origin()).filter(url::Origin::is_tuple);
+            origin
+                .map(|origin| origin.ascii_serialization())
+                .ok_or("expected a scheme and host, such as https://example.com")
+        }
+    }
 }

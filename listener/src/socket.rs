@@ -8,11 +8,12 @@ use std::{
 };
 
 use tokio::{
-    io::{AsyncRead, AsyncWrite, ReadBuf},
-    net::TcpStream,
+    io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadBuf},
+    net::{TcpStream, UnixStream},
     sync::OwnedSemaphorePermit,
     time::{Sleep, sleep},
 };
+use tokio_util::either::Either;
 
 use crate::Settings;
 
@@ -21,8 +22,12 @@ const LINGER: Duration = Duration::from_secs(2);
 /// A client that has been silent this long is not in the middle of sending.
 const LINGER_SILENCE: Duration = Duration::from_millis(200);
 
+const REFUSAL_PATIENCE: Duration = Duration::from_millis(500);
+
+pub type Stream = Either<TcpStream, UnixStream>;
+
 pub struct Socket {
-    stream: TcpStream,
+    stream: Stream,
     write_timeout: Duration,
     /// Runs from the first write that blocks until everything is flushed, so reading a byte now and then is no help.
     write_deadline: Option<Pin<Box<Sleep>>>,
@@ -31,9 +36,7 @@ pub struct Socket {
 }
 
 impl Socket {
-    pub fn new(stream: TcpStream, place: OwnedSemaphorePermit, settings: &Settings) -> Self {
-        // It fails only on a connection that is already gone.
-        let _ = stream.set_nodelay(true);
+    pub fn new(stream: Stream, place: OwnedSemaphorePermit, settings: &Settings) -> Self {
         Self {
             stream,
             write_timeout: settings.body_timeout.duration(),
@@ -41,6 +44,19 @@ impl Socket {
             linger: None,
             _place: place,
         }
+    }
+
+    /// Returns whether the connection still works.
+    pub async fn send(&mut self, bytes: &[u8]) -> bool {
+        self.write_all(bytes).await.is_ok() && self.flush().await.is_ok()
+    }
+
+    /// Answers without parsing what the client sends, and closes.
+    pub async fn refuse(mut self, answer: Vec<u8>) {
+        // Some clients take an answer that comes before their request for a broken connection.
+        let _ = tokio::time::timeout(REFUSAL_PATIENCE, self.read_u8()).await;
+        self.send(&answer).await;
+        let _ = self.shutdown().await;
     }
 
     fn before_deadline<T>(&mut self, context: &mut Context<'_>, write: Poll<io::Result<T>>) -> Poll<io::Result<T>> {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::{bail, ensure};
-use relayer_shared::{job::Mode, secret::Secret, settings, units::one_or_many};
+use relayer_shared::{job::Mode, pubsub::TopicFilter, secret::Secret, settings, units::one_or_many};
 use serde::Deserialize;
 use subtle::ConstantTimeEq;
 
@@ -106,16 +106,20 @@ impl Users {
             add(&mut by_token, entry.token, user)?;
         }
         if settings.allow_anonymous || !by_token.is_empty() {
-            let topics = Permissions::all_with(|| Scope::Filters("#".parse().into_iter().collect()));
+            let topics = Permissions::all_with(|| Scope::Filters(vec![TopicFilter::everything()]));
             let anonymous = User { name: ANONYMOUS.to_owned(), is_admin: false, may_relay: true, topics };
             return Ok(Self::Shared { by_token, anonymous: settings.allow_anonymous.then(|| Arc::new(anonymous)) });
         }
-        ensure!(
-            settings.listen.ip().to_canonical().is_loopback(),
-            "{} can be reached from other machines, and no user is configured. Set --token (or RELAYER_TOKEN), add \
-             [[users]] to the config file, or on a trusted network pass --allow-anonymous",
-            settings.listen
-        );
+        let open = [Some(settings.listen), settings.beacon_tcp, settings.mpss]
+            .into_iter()
+            .flatten()
+            .find(|address| !address.ip().to_canonical().is_loopback());
+        if let Some(address) = open {
+            bail!(
+                "{address} can be reached from other machines, and no user is configured. Set --token (or RELAYER_TOKEN), add \
+             [[users]] to the config file, or on a trusted network pass --allow-anonymous"
+            );
+        }
         Ok(Self::Local(Arc::new(User::admin())))
     }
 
@@ -124,6 +128,12 @@ impl Users {
             Self::Local(_) => Mode::Local,
             Self::Shared { .. } => Mode::Shared,
         }
+    }
+
+    /// For Beacon, whose credentials name their user too.
+    pub fn identify_by_name(&self, [name, token]: [Option<&str>; 2]) -> Option<Arc<User>> {
+        let is_right = |user: &Arc<User>| self.mode() == Mode::Local || token.is_none() || name == Some(&user.name);
+        self.identify(token.map(str::as_bytes)).ok().filter(is_right)
     }
 
     pub fn identify(&self, token: Option<&[u8]>) -> Result<Arc<User>, Unknown> {

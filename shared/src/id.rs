@@ -23,6 +23,11 @@ impl Id {
         self.0.as_fields().0
     }
 
+    /// As `to_string`, with no allocation.
+    pub fn text(self, buffer: &mut [u8; 36]) -> &str {
+        self.0.hyphenated().encode_lower(buffer)
+    }
+
     pub fn partition(self) -> Partition {
         Partition(self.0.as_bytes()[15])
     }
@@ -31,6 +36,18 @@ impl Id {
 impl fmt::Display for Id {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.fmt(formatter)
+    }
+}
+
+impl From<Id> for u128 {
+    fn from(id: Id) -> Self {
+        id.0.as_u128()
+    }
+}
+
+impl From<u128> for Id {
+    fn from(bits: u128) -> Self {
+        Self(Uuid::from_u128(bits))
     }
 }
 

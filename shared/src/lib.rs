@@ -9,6 +9,7 @@ pub mod job;
 pub mod lane;
 pub mod mask;
 pub mod moment;
+pub mod msgpack;
 pub mod open_files;
 pub mod outcome;
 pub mod policy;

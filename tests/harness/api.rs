@@ -15,7 +15,9 @@ pub type Headers<'a> = &'a [(&'a str, &'a str)];
 pub struct Api {
     pub address: String,
     pub token: Option<String>,
-    client: reqwest::Client,
+    pub beacon_port: u16,
+    pub mpss_port: u16,
+    pub(super) client: reqwest::Client,
 }
 
 #[derive(Debug)]
@@ -49,7 +51,13 @@ impl Api {
     pub fn at(address: &str) -> Self {
         let client =
             reqwest::Client::builder().tls_backend_preconfigured(relayer_shared::tls::client_config(None).unwrap());
-        Self { address: address.to_owned(), token: None, client: client.no_proxy().timeout(DEADLINE).build().unwrap() }
+        Self {
+            address: address.to_owned(),
+            token: None,
+            beacon_port: 0,
+            mpss_port: 0,
+            client: client.no_proxy().timeout(DEADLINE).build().unwrap(),
+        }
     }
 
     pub fn with_token(&self, token: &str) -> Self {

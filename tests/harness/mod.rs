@@ -1,6 +1,9 @@
 mod api;
+mod beacon;
 mod load;
 mod mongo_server;
+mod mosquitto;
+mod mpss;
 mod process;
 mod redis_server;
 mod target;
@@ -13,8 +16,10 @@ use std::{
 };
 
 pub use api::{Api, Headers};
+pub use beacon::{Beacon, Pack};
 pub use load::Load;
 pub use mongo_server::Mongo;
+pub use mosquitto::Mosquitto;
 pub use process::{CONSUMER, LISTENER, Process, RELAYER};
 pub use redis_server::Redis;
 pub use rustix::process::Signal;

@@ -31,9 +31,12 @@ impl Redis {
 
     pub async fn listener(&self, flags: &[&str]) -> (Process, Api) {
         let address = format!("127.0.0.1:{}", free_port());
-        let listener = Process::spawn(LISTENER, &[&["--redis-url", &self.url, "--listen", &address], flags].concat());
+        let api = Api { beacon_port: free_port(), mpss_port: free_port(), ..Api::at(&address) };
+        let [beacon, mpss] = [api.beacon_port, api.mpss_port].map(|port| port.to_string());
+        let own = ["--redis-url", &self.url, "--listen", &address, "--beacon-tcp", &beacon, "--mpss", &mpss];
+        let listener = Process::spawn(LISTENER, &[&own, flags].concat());
         listener.prints("listening").await;
-        (listener, Api::at(&address))
+        (listener, api)
     }
 
     pub async fn consumer(&self, flags: &[&str]) -> Process {

@@ -1,3 +1,4 @@
+pub mod frames;
 pub mod history;
 pub mod idle;
 pub mod large;

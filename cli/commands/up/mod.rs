@@ -2,6 +2,7 @@ mod welcome;
 
 use std::{path::PathBuf, time::Duration};
 
+use relayer_consumer::BridgeEntry;
 use relayer_handlers::{HandlerEntry, Handlers, mongo::TYPE as HISTORY_HANDLER};
 use relayer_listener::Listener;
 use relayer_shared::{
@@ -73,7 +74,7 @@ impl Up {
         let Some(stores) = stopping.run_until_cancelled(up.start_stores(folder.as_ref())).await.transpose()? else {
             return Ok(());
         };
-        let served = up.serve(listener, tables.handlers, stores.lack, stopping).await;
+        let served = up.serve(listener, (tables.handlers, tables.bridges), stores.lack, stopping).await;
         futures_util::future::join_all(stores.servers.into_iter().map(PrivateServer::stop)).await;
         served
     }
@@ -113,7 +114,7 @@ impl Up {
     async fn serve(
         &self,
         listener: Listener,
-        mut entries: Vec<HandlerEntry>,
+        (mut entries, bridges): (Vec<HandlerEntry>, Vec<BridgeEntry>),
         lack: Option<Lack>,
         stopping: CancellationToken,
     ) -> anyhow::Result<()> {
@@ -122,10 +123,10 @@ impl Up {
         let ours: Vec<String> = handlers.registrations().into_iter().map(|handler| handler.name).collect();
         let lacks_history = lack.is_some();
 
-        let welcome = welcome::text(self, listener.address()?, listener.mode(), lack);
+        let welcome = welcome::text(self, listener.address(), listener.mode(), lack);
         // The consumer takes its share of open files first.
         let consuming =
-            relayer_consumer::start(self.consumer.clone(), &self.shared, &handlers, stopping.clone()).await?;
+            relayer_consumer::start(self.consumer.clone(), &self.shared, &handlers, bridges, stopping.clone()).await?;
         let listening = listener.start(&self.shared, &handlers, stopping).await?;
         if let Err(error) = retire_other_handlers(&self.shared, &ours, lacks_history).await {
             tracing::warn!("cannot look for handlers that are no longer configured: {error}");

@@ -15,6 +15,7 @@ pub struct Call {
     pub query: String,
     pub version: Version,
     pub headers: HeaderMap,
+    pub upgrade: Option<hyper::upgrade::OnUpgrade>,
     /// Behind a lock only so that a `&Call` may cross threads.
     pub body: Mutex<Option<Chunks>>,
 }
@@ -52,7 +53,7 @@ impl Call {
 
     fn identify(&self, token: Option<&[u8]>) -> Result<Arc<User>, ApiError> {
         if self.app.users.mode() == Mode::Local {
-            same_site::check(&self.headers).map_err(ApiError::Forbidden)?;
+            same_site::check(&self.headers, &[]).map_err(ApiError::Forbidden)?;
         }
         self.app.users.identify(token).map_err(ApiError::Unauthorized)
     }

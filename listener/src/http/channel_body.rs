@@ -3,7 +3,7 @@
 use relayer_shared::{
     mask::Mask,
     policy::Policy,
-    pubsub::{Channel, ChannelKey, Match, Outlet, Overflow, Push, Topic},
+    pubsub::{Channel, ChannelKey, DEFAULT_CAPACITY, DEFAULT_MAX_BYTES, Match, Outlet, Overflow, Push, Topic},
     retry::Retry,
     store::Depth,
     target,
@@ -22,8 +22,6 @@ const LONGEST_NAME: usize = 128;
 const MOST_WEBHOOKS: usize = 64;
 const MOST_CONCURRENCY: u64 = 10_000;
 const LARGEST_CAPACITY: u64 = 1_000_000_000;
-const DEFAULT_CAPACITY: u64 = 100_000;
-const DEFAULT_MAX_BYTES: Size = Size::mib(128);
 
 /// The fields that only some types of channel take.
 const OUTLET_FIELDS: &[(&str, &[&str])] = &[
@@ -60,6 +58,10 @@ pub fn read(body: &[u8], settings: &Settings) -> Result<ChannelBody, Vec<String>
         "block" => Ok(Overflow::Block),
         _ => Ok(Overflow::DropOldest),
     });
+    // A channel that was listed can be registered again as it is.
+    for shown in ["owner", "depth", "bytes", "leased", "dropped"] {
+        fields.raw(shown);
+    }
     let faults = fields.finish();
     let (Some(topic), Some(name), Some(outlet), true) = (topic, name, outlet, faults.is_empty()) else {
         return Err(faults);
@@ -80,10 +82,19 @@ pub fn name(text: &str) -> Result<String, String> {
 
 fn outlet(fields: &mut Fields<'_>, settings: &Settings) -> Option<Outlet> {
     let kind = fields.required("type", |value| keyword(value, &["poll", "push", "forward"]));
-    let webhook = |value: &RawValue| target::parse(text(value)?.trim()).map(String::from);
+    let webhook = |value: &RawValue| match text(value)?.trim() {
+        url if url.replace(' ', "").to_lowercase().contains(",http") && !url.contains('?') => {
+            Err("give several URLs as a list, in webhooks".to_owned())
+        }
+        url if !url.contains("://") => Err("start it with http:// or https://".to_owned()),
+        url => target::parse(url).map(String::from),
+    };
     let mut webhooks = Vec::from_iter(fields.optional("webhook", webhook));
     webhooks.extend(fields.optional("webhooks", |value| list(value, MOST_WEBHOOKS, webhook)).into_iter().flatten());
     let retry = fields.optional("retry", |value| match list(value, usize::MAX, scalar)?.join(",").as_str() {
+        count if count.parse::<u64>().is_ok() && !value.get().starts_with('[') => {
+            Err(r#"give the waits, as in ["1s","1m"], and not their count"#.to_owned())
+        }
         "" => Ok(Retry::Waits(Vec::new())),
         waits => policy_headers::retry(waits, settings.max_retries),
     });

@@ -96,12 +96,8 @@ impl ApiError {
 impl From<StoreError> for ApiError {
     fn from(error: StoreError) -> Self {
         match error {
-            // The cause is in the log, and is no business of a caller.
-            StoreError::Away(_) | StoreError::Unfit(_) => {
-                Self::Unavailable("Redis is unavailable; try again".to_owned())
-            }
-            StoreError::Full(_) => Self::Unavailable(error.to_string()),
-            StoreError::Corrupt(_) => Self::Internal(error.to_string()),
+            StoreError::Corrupt(_) => Self::Internal(error.for_callers()),
+            _ => Self::Unavailable(error.for_callers()),
         }
     }
 }

@@ -12,7 +12,7 @@ mod reply;
 mod routes;
 mod same_site;
 
-use std::{pin::pin, sync::Arc, time::Duration};
+use std::{pin::pin, sync::Arc};
 
 use futures_util::{StreamExt, TryStreamExt};
 use hyper::{body::Incoming, server::conn::http1, service::Service};
@@ -21,14 +21,12 @@ use hyper_util::{
     service::TowerToHyperService,
 };
 use relayer_shared::view;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use warp::{Buf, Filter};
 
 use crate::{App, socket::Socket};
 use call::Call;
 use error::ApiError;
 
-const REFUSAL_PATIENCE: Duration = Duration::from_millis(500);
 const MOST_HEADERS: usize = 256;
 /// The parser reads this many times `--max-header`, so that we can answer a request that is too large in JSON.
 const HEADER_SLACK: usize = 4;
@@ -70,28 +68,24 @@ fn calls(app: Arc<App>) -> impl Filter<Extract = (Call,), Error = warp::Rejectio
         .and(warp::query::raw().or(warp::any().map(String::new)).unify())
         .and(warp::ext::get::<http::Version>())
         .and(warp::header::headers_cloned())
+        .and(warp::ext::optional())
         .and(warp::body::stream().map(boxed))
-        .map(move |method, path, query, version, headers, body| Call {
+        .map(move |method, path, query, version, headers, upgrade, body| Call {
             app: app.clone(),
             method,
             path,
             query,
             version,
             headers,
+            upgrade,
             body: std::sync::Mutex::new(Some(body)),
         })
 }
 
-/// Answers a connection past the limit without parsing what it sends.
-pub async fn refuse(mut socket: Socket, most: usize) {
-    let error = ApiError::Unavailable(format!("this listener has its limit of {most} connections (--max-connections)"));
-    let body = view::to_json(&error.body());
+/// The whole answer to a connection that is past the limit.
+pub fn refusal(reason: String) -> Vec<u8> {
+    let body = view::to_json(&ApiError::Unavailable(reason).body());
     let head =
         "HTTP/1.1 503 Service Unavailable\r\nretry-after: 1\r\nconnection: close\r\ncontent-type: application/json";
-    let answer = [format!("{head}\r\ncontent-length: {}\r\n\r\n", body.len()).into_bytes(), body].concat();
-    // Some clients take an answer that comes before their request for a broken connection.
-    let _ = tokio::time::timeout(REFUSAL_PATIENCE, socket.read_u8()).await;
-    // The client may be gone, and there is nobody else to tell.
-    let _ = socket.write_all(&answer).await;
-    let _ = socket.shutdown().await;
+    [format!("{head}\r\ncontent-length: {}\r\n\r\n", body.len()).into_bytes(), body].concat()
 }

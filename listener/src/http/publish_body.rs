@@ -1,9 +1,6 @@
 //! The body of `POST /pub`: one publish, or a list of them.
 
-use relayer_shared::{
-    pubsub::{Content, Encoding, LARGEST_EVENT, Topic, check_data},
-    units::Size,
-};
+use relayer_shared::pubsub::{Content, Encoding, LARGEST_EVENT, Topic, check_data};
 use serde_json::value::RawValue;
 
 use crate::json_fields::{self, Fields, parsed, scalar};
@@ -38,7 +35,9 @@ fn publish(object: &RawValue) -> Result<(Topic, Content), Vec<String>> {
     let mut fields = Fields::of(object, "").map_err(|fault| vec![fault])?;
     let topic = fields.required("topic", parsed);
     let event = fields.required("event", |event| match event.get().len() {
-        size if size > LARGEST_EVENT.0 => Err(format!("it is {}, and the limit is {LARGEST_EVENT}", Size(size))),
+        size if size > LARGEST_EVENT.0 => {
+            Err(format!("it has {size} bytes, and the limit is {LARGEST_EVENT} ({})", LARGEST_EVENT.0))
+        }
         _ => Fields::of(event, "event."),
     });
     let mut faults = fields.finish();
@@ -67,6 +66,9 @@ fn content(event: &mut Fields<'_>) -> Content {
         encoding: event.optional("encoding", encoding),
         reply_to: event.optional("reply_to", reply_to),
     };
+    if content.encoding.is_some() && content.bytes().is_none() {
+        event.faults.push("with that encoding, data must be a string in base64".to_owned());
+    }
     // An event that was received can be published again as it is. These are set anew.
     for ours in ["id", "topic", "created"] {
         event.raw(ours);

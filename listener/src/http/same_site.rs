@@ -8,11 +8,16 @@ use url::{Host, Url};
 
 const REMEDY: &str = "in local mode only this machine may call; set --token to serve others";
 
-pub fn check(headers: &HeaderMap) -> Result<(), String> {
+pub fn check(headers: &HeaderMap, allowed_origins: &[String]) -> Result<(), String> {
     let text = |name: &str| headers.get(name).map(|value| value.to_str().unwrap_or_default());
     // A page whose own name resolves to this machine passes the other two checks.
     if text(HOST.as_str()).is_some_and(|host| !is_loopback_host(host)) {
         return Err(format!("the Host header is not localhost or a loopback address: {REMEDY}"));
+    }
+    if text(ORIGIN.as_str()).is_some_and(|origin| {
+        allowed_origins.iter().any(|allowed| allowed == "*" || allowed.eq_ignore_ascii_case(origin))
+    }) {
+        return Ok(());
     }
     let is_foreign_origin = text(ORIGIN.as_str()).is_some_and(|origin| !is_loopback_url(origin));
     if is_foreign_origin || text("sec-fetch-site").is_some_and(|site| site.eq_ignore_ascii_case("cross-site")) {
@@ -41,7 +46,7 @@ mod tests {
     use super::*;
 
     fn passes(name: &'static str, value: &str) -> bool {
-        check(&HeaderMap::from_iter([(name.parse().unwrap(), value.parse().unwrap())])).is_ok()
+        check(&HeaderMap::from_iter([(name.parse().unwrap(), value.parse().unwrap())]), &[]).is_ok()
     }
 
     #[test]

@@ -2,20 +2,22 @@
 //! so all subscribers everywhere see one order.
 
 mod outbox;
+mod subscribers;
 
 use std::{
     sync::{
-        Arc, Mutex, MutexGuard, PoisonError, Weak,
+        Arc, Weak,
         atomic::{AtomicBool, Ordering},
     },
     time::Duration,
 };
 
-pub use outbox::{Bundle, Outbox};
+pub use outbox::{Bundle, Outbox, Update};
 use relayer_shared::{
-    pubsub::{FilterIndex, TopicFilter},
-    store::{LiveFeed, Store, StoreError},
+    pubsub::{Topic, TopicFilter},
+    store::{LiveFeed, Resource, Store, StoreError},
 };
+use subscribers::{Subscriber, Subscribers};
 use tokio_util::task::AbortOnDropHandle;
 
 const PAUSE_BEFORE_REOPENING: Duration = Duration::from_millis(100);
@@ -27,20 +29,12 @@ pub struct Hub {
     feed: tokio::sync::Mutex<Weak<Feed>>,
 }
 
-#[derive(Default)]
-struct Subscribers(Mutex<FilterIndex<Arc<Subscriber>>>);
-
-struct Subscriber {
-    outbox: Arc<Outbox>,
-    tag: u64,
-}
-
 struct Feed {
     is_open: Arc<AtomicBool>,
     _task: AbortOnDropHandle<()>,
 }
 
-/// It ends when dropped.
+/// It ends when dropped, and takes what it has in the outbox along.
 pub struct Subscription {
     subscribers: Arc<Subscribers>,
     subscriber: Arc<Subscriber>,
@@ -53,17 +47,32 @@ impl Hub {
         Self { store, subscribers: Arc::default(), feed: Default::default() }
     }
 
-    /// From its return, each message that matches any of `filters` goes into `outbox` once, marked with `tag`.
-    pub async fn subscribe(
+    /// Each message that matches any of the filters that it is given goes into `outbox` once, marked with `tag`.
+    pub async fn subscribe(&self, outbox: Arc<Outbox>, tag: u64) -> Result<Subscription, StoreError> {
+        self.add(Subscriber::to_topics(outbox, tag)).await
+    }
+
+    /// Reads a resource, and subscribes to exactly the updates that follow that value, until it is deleted.
+    pub async fn stream(
         &self,
-        filters: Vec<TopicFilter>,
+        path: &Topic,
         outbox: Arc<Outbox>,
         tag: u64,
-    ) -> Result<Subscription, StoreError> {
-        let feed = self.open_feed().await?;
-        let subscriber = Arc::new(Subscriber { outbox, tag });
-        filters.iter().for_each(|filter| self.subscribers.lock().insert(filter, subscriber.clone()));
-        Ok(Subscription { subscribers: self.subscribers.clone(), subscriber, filters, _feed: feed })
+    ) -> Result<Option<(Subscription, Resource)>, StoreError> {
+        let mark = relayer_shared::id::random_token();
+        let mut subscription = self.add(Subscriber::to_resource(outbox, tag, mark.clone())).await?;
+        subscription.extend([path.filter()]);
+        Ok(self.store.read_resource(path, Some(&mark)).await?.map(|resource| (subscription, resource)))
+    }
+
+    async fn add(&self, subscriber: Subscriber) -> Result<Subscription, StoreError> {
+        let _feed = self.open_feed().await?;
+        Ok(Subscription {
+            subscribers: self.subscribers.clone(),
+            subscriber: Arc::new(subscriber),
+            filters: Vec::new(),
+            _feed,
+        })
     }
 
     async fn open_feed(&self) -> Result<Arc<Feed>, StoreError> {
@@ -74,47 +83,49 @@ impl Hub {
         }
         let is_open = Arc::new(AtomicBool::new(true));
         let relaying =
-            self.subscribers.clone().relay(self.store.clone(), self.store.live_feed().await?, is_open.clone());
+            relay(self.subscribers.clone(), self.store.clone(), self.store.live_feed().await?, is_open.clone());
         let feed = Arc::new(Feed { is_open, _task: AbortOnDropHandle::new(tokio::spawn(relaying)) });
         *current = Arc::downgrade(&feed);
         Ok(feed)
     }
 }
 
-impl Subscribers {
-    fn lock(&self) -> MutexGuard<'_, FilterIndex<Arc<Subscriber>>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+async fn relay(subscribers: Arc<Subscribers>, store: Store, mut feed: LiveFeed, is_open: Arc<AtomicBool>) {
+    loop {
+        while let Some(messages) = feed.next(|topic| subscribers.want(topic)).await {
+            subscribers.deliver(messages);
+            // Lets the connections send, or a burst would look like subscribers that stall.
+            tokio::task::yield_now().await;
+        }
+        is_open.store(false, Ordering::Release);
+        feed = loop {
+            match store.live_feed().await {
+                Ok(feed) => break feed,
+                Err(_) => tokio::time::sleep(PAUSE_BEFORE_REOPENING).await,
+            }
+        };
+        is_open.store(true, Ordering::Release);
+        subscribers.note_gap();
+    }
+}
+
+impl Subscription {
+    pub fn extend(&mut self, filters: impl IntoIterator<Item = TopicFilter>) {
+        for filter in filters {
+            if !self.filters.contains(&filter) {
+                self.subscribers.insert(&filter, self.subscriber.clone());
+                self.filters.push(filter);
+            }
+        }
     }
 
-    async fn relay(self: Arc<Self>, store: Store, mut feed: LiveFeed, is_open: Arc<AtomicBool>) {
-        loop {
-            while let Some(messages) = feed.next().await {
-                let index = self.lock();
-                let mut found = Vec::new();
-                for message in messages.into_iter().map(Arc::new) {
-                    index.visit(&message.topic, &mut |subscriber| found.push(subscriber));
-                    found.sort_unstable_by_key(|subscriber| Arc::as_ptr(subscriber));
-                    found.dedup_by_key(|subscriber| Arc::as_ptr(subscriber));
-                    found.drain(..).for_each(|subscriber| subscriber.outbox.push(subscriber.tag, message.clone()));
-                }
-            }
-            is_open.store(false, Ordering::Release);
-            feed = loop {
-                match store.live_feed().await {
-                    Ok(feed) => break feed,
-                    Err(_) => tokio::time::sleep(PAUSE_BEFORE_REOPENING).await,
-                }
-            };
-            is_open.store(true, Ordering::Release);
-            self.lock().values(&mut |subscriber| subscriber.outbox.note_gap());
-        }
+    pub fn filter_count(&self) -> usize {
+        self.filters.len()
     }
 }
 
 impl Drop for Subscription {
     fn drop(&mut self) {
-        let mut index = self.subscribers.lock();
-        self.filters.iter().for_each(|filter| index.remove(filter, |other| Arc::ptr_eq(other, &self.subscriber)));
-        self.subscriber.outbox.forget(self.subscriber.tag);
+        self.subscribers.remove(&self.filters, &self.subscriber);
     }
 }

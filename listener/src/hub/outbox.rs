@@ -3,6 +3,7 @@
 use std::{
     collections::{HashMap, VecDeque},
     sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::{Duration, Instant},
 };
 
 use relayer_shared::store::LiveMessage;
@@ -10,11 +11,13 @@ use tokio::sync::Notify;
 
 /// Room for the largest batch that can be published at once, twice.
 const MOST_BYTES: usize = 24 << 20;
+/// A subscriber whose oldest message has waited this long has stalled, and may hold only this much.
+const STALL: Duration = Duration::from_secs(2);
+const MOST_BYTES_WHEN_STALLED: usize = 1 << 20;
 /// Small messages are bounded by count.
 const LEAST_COST: usize = MOST_BYTES / 16_384;
 
 pub struct Update {
-    #[cfg_attr(not(test), expect(dead_code))]
     pub tag: u64,
     pub message: Arc<LiveMessage>,
     /// How many of this tag's messages were dropped just before this one.
@@ -29,12 +32,13 @@ pub struct Outbox {
 
 #[derive(Default)]
 struct Queue {
-    waiting: VecDeque<(u64, Arc<LiveMessage>)>,
+    waiting: VecDeque<(u64, Arc<LiveMessage>, Instant)>,
     cost: usize,
     /// For each tag, the latest message that was pushed out, and how many went before it. So a quiet subscription
     /// does not lose its last word to a busy one.
     overtaken: HashMap<u64, (Arc<LiveMessage>, u64)>,
     has_gap: bool,
+    is_stalled: bool,
 }
 
 /// What a connection sends next.
@@ -46,7 +50,7 @@ pub struct Bundle {
 }
 
 fn cost(message: &LiveMessage) -> usize {
-    message.record.len().max(LEAST_COST)
+    message.record.bytes.len().max(LEAST_COST)
 }
 
 impl Outbox {
@@ -54,11 +58,14 @@ impl Outbox {
         self.queue.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub(super) fn push(&self, tag: u64, message: Arc<LiveMessage>) {
-        let mut queue = self.lock();
-        queue.cost += cost(&message);
-        queue.waiting.push_back((tag, message));
-        while queue.cost > MOST_BYTES
+    pub(super) fn push(&self, tag: u64, messages: impl Iterator<Item = Arc<LiveMessage>>) {
+        let (mut queue, now) = (self.lock(), Instant::now());
+        for message in messages {
+            queue.cost += cost(&message);
+            queue.waiting.push_back((tag, message, now));
+        }
+        queue.is_stalled |= queue.waiting.front().is_some_and(|(_, _, since)| now - *since > STALL);
+        while queue.cost > if queue.is_stalled { MOST_BYTES_WHEN_STALLED } else { MOST_BYTES }
             && let Some((tag, oldest)) = queue.pop()
         {
             let missed = queue.overtaken.get(&tag).map_or(0, |(_, missed)| missed + 1);
@@ -67,7 +74,7 @@ impl Outbox {
         self.filled.notify_one();
     }
 
-    pub(super) fn note_gap(&self) {
+    pub fn note_gap(&self) {
         self.lock().has_gap = true;
         self.filled.notify_one();
     }
@@ -75,8 +82,8 @@ impl Outbox {
     pub(super) fn forget(&self, tag: u64) {
         let mut queue = self.lock();
         queue.overtaken.remove(&tag);
-        queue.waiting.retain(|(other, _)| *other != tag);
-        queue.cost = queue.waiting.iter().map(|(_, message)| cost(message)).sum();
+        queue.waiting.retain(|(other, ..)| *other != tag);
+        queue.cost = queue.waiting.iter().map(|(_, message, _)| cost(message)).sum();
     }
 
     /// Waits until there is something. It may be cancelled at any time and loses nothing.
@@ -89,10 +96,11 @@ impl Outbox {
                     queue.overtaken.drain().map(|(tag, (message, missed))| Update { tag, message, missed }).collect();
                 let mut bundle = Bundle { has_gap: std::mem::take(&mut queue.has_gap), updates: overtaken };
                 let mut bytes = 0;
-                while bytes < BUNDLE_BYTES
+                queue.is_stalled = false;
+                while (bytes < BUNDLE_BYTES || queue.goes_on_from(bundle.updates.last()))
                     && let Some((tag, message)) = queue.pop()
                 {
-                    bytes += message.record.len();
+                    bytes += message.record.bytes.len();
                     bundle.updates.push(Update { tag, message, missed: 0 });
                 }
                 if bundle.has_gap || !bundle.updates.is_empty() {
@@ -104,9 +112,24 @@ impl Outbox {
     }
 }
 
+impl Update {
+    /// Whether both were published as one.
+    pub fn goes_with(&self, next: &Self) -> bool {
+        shares_note(&self.message, &next.message)
+    }
+}
+
+pub(super) fn shares_note(first: &LiveMessage, second: &LiveMessage) -> bool {
+    !first.note.is_empty() && first.note == second.note
+}
+
 impl Queue {
+    fn goes_on_from(&self, last: Option<&Update>) -> bool {
+        last.zip(self.waiting.front()).is_some_and(|(last, (_, next, _))| shares_note(&last.message, next))
+    }
+
     fn pop(&mut self) -> Option<(u64, Arc<LiveMessage>)> {
-        let (tag, message) = self.waiting.pop_front()?;
+        let (tag, message, _) = self.waiting.pop_front()?;
         self.cost -= cost(&message);
         Some((tag, message))
     }
@@ -114,23 +137,27 @@ impl Queue {
 
 #[cfg(test)]
 mod tests {
+    use relayer_shared::pubsub::Record;
+
     use super::*;
 
     #[tokio::test]
     async fn a_full_outbox_drops_the_oldest_counts_them_and_keeps_each_tags_last() {
         let (outbox, record) = (Outbox::default(), bytes::Bytes::from(vec![0; 1 << 20]));
-        let push = |tag, number: usize| {
-            outbox.push(tag, Arc::new(LiveMessage { topic: number.to_string(), record: record.clone() }))
+        let message = |number: usize| LiveMessage {
+            record: Record::stored(number.to_string().parse().unwrap(), record.clone()),
+            note: String::new(),
         };
+        let push = |tag, number| outbox.push(tag, [Arc::new(message(number))].into_iter());
         push(1, 0);
         (1..=100).for_each(|number| push(2, number));
 
         let mut updates = Vec::new();
-        while updates.last().is_none_or(|last: &Update| last.message.topic != "100") {
+        while updates.last().is_none_or(|last: &Update| last.message.record.topic.as_str() != "100") {
             updates.extend(outbox.next().await.updates);
         }
         let (quiet, busy): (Vec<_>, Vec<_>) = updates.iter().partition(|update| update.tag == 1);
         assert_eq!((quiet.len(), quiet[0].missed), (1, 0));
-        assert_eq!((busy.len(), busy[0].missed, &*busy[0].message.topic), (25, 75, "76"));
+        assert_eq!((busy.len(), busy[0].missed, busy[0].message.record.topic.as_str()), (25, 75, "76"));
     }
 }

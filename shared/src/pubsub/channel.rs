@@ -16,8 +16,11 @@ use crate::{
     policy::Policy,
     retry::Retry,
     store::NewJob,
-    units::Millis,
+    units::{Millis, Size},
 };
+
+pub const DEFAULT_CAPACITY: u64 = 100_000;
+pub const DEFAULT_MAX_BYTES: Size = Size::mib(128);
 
 /// What users call a channel by.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

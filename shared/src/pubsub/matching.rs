@@ -59,8 +59,19 @@ impl TryFrom<Map<String, Value>> for Match {
                         ));
                     }
                 }
+                Value::Array(_) => {
+                    return Err(format!("{path}: a list may mean either of two things; put it under in or eq"));
+                }
                 _ => conditions.push((path, Test::Among(vec![wanted.clone()]))),
             }
+        }
+        let is_text = |test: &Test| match test {
+            Test::Among(values) | Test::NotAmong(values) => values.iter().all(Value::is_string),
+            Test::Compares(_, bound) => bound.is_string(),
+            Test::Exists(_) => true,
+        };
+        if let Some((path, _)) = conditions.iter().find(|(path, test)| !path.starts_with("data") && !is_text(test)) {
+            return Err(format!("{path} is always a string, so compare it with one"));
         }
         if conditions.len() > MOST_CONDITIONS {
             return Err(format!("there may be at most {MOST_CONDITIONS} conditions"));
@@ -74,6 +85,7 @@ fn plain_path(path: &str) -> Result<String, String> {
     let trimmed = path.trim();
     let (first, rest) = trimmed.split_at(trimmed.find('.').unwrap_or(trimmed.len()));
     match (first.to_lowercase().as_str(), rest) {
+        _ if trimmed.contains('[') => Err(format!("{path}: reach into a list with dots, as in data.items.0")),
         (first @ ("type" | "publisher" | "topic"), "") | (first @ "data", _) => Ok(format!("{first}{rest}")),
         _ => Err(format!("{path} is no field of an event; use type, publisher, topic, data or data.<key>")),
     }
@@ -165,7 +177,7 @@ impl<'a> Subject<'a> {
     }
 
     fn read(&self, path: &str) -> Field {
-        let Message { topic, content, .. } = self.message;
+        let (topic, content) = (&self.message.record.topic, self.message.record.content());
         Some(match path {
             "type" => Some(content.kind.as_str().into()),
             "publisher" => Some(content.publisher.as_str().into()),
@@ -216,6 +228,9 @@ mod tests {
             json!({"data": {"level": 3}}),
             json!({"type": {"in": "a"}}),
             json!({"data": {"gt": null}}),
+            json!({"type": 5}),
+            json!({"data.i[0]": 1}),
+            json!({"data.l": [4, 5]}),
         ] {
             assert!(serde_json::from_value::<Match>(conditions).is_err());
         }

@@ -1,12 +1,14 @@
-use bytes::Bytes;
+use std::sync::Arc;
+
+use base64::{Engine, prelude::BASE64_STANDARD};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use super::Topic;
+use super::{Record, Topic};
 use crate::{id::Id, units::Size};
 
 pub const LARGEST_EVENT: Size = Size::mib(1);
-const DEEPEST_DATA: usize = 64;
+pub const DEEPEST_DATA: usize = 64;
 
 /// What a publisher says.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -26,6 +28,11 @@ impl Content {
     pub fn new(kind: &str, publisher: &str, data: Box<RawValue>) -> Self {
         Self { kind: kind.to_owned(), publisher: publisher.to_owned(), data, encoding: None, reply_to: None }
     }
+
+    /// The bytes that `data` stands for, if it has an encoding.
+    pub fn bytes(&self) -> Option<Vec<u8>> {
+        BASE64_STANDARD.decode(self.encoding.and_then(|_| serde_json::from_str::<String>(self.data.get()).ok())?).ok()
+    }
 }
 
 /// Says that `data` is a string that stands for bytes.
@@ -36,45 +43,36 @@ pub enum Encoding {
 }
 
 /// Where a message has been.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Trail {
-    /// How many forwards and pipeline stages it has passed.
-    pub hops: u8,
+    /// The forward and pipeline channels that it has passed.
+    pub hops: Vec<Id>,
     /// It began as a job's event, so the events of its own deliveries are not published.
     pub began_as_event: bool,
 }
 
 impl Trail {
-    pub const MOST_HOPS: u8 = 16;
+    pub const MOST_HOPS: usize = 16;
 }
 
 /// What is published on a topic. Users know it as an event.
 #[derive(Clone, Debug)]
 pub struct Message {
-    pub id: Id,
-    pub topic: Topic,
-    pub content: Content,
+    pub record: Arc<Record>,
     pub trail: Trail,
-    /// As channels keep and deliver it. It starts with the id, which is where scripts look for that.
-    pub json: Bytes,
-}
-
-#[derive(Serialize)]
-struct Envelope<'a> {
-    id: Id,
-    topic: &'a Topic,
-    created: &'a str,
-    #[serde(flatten)]
-    content: &'a Content,
+    /// Only for live subscribers. Messages in a row that share one were published as one.
+    pub note: Option<Arc<str>>,
+    /// The channel of the bridge that brought it in, which must not take it out again.
+    pub came_from: Option<Id>,
 }
 
 impl Message {
+    pub fn of(record: Record) -> Self {
+        Self { record: Arc::new(record), trail: Trail::default(), note: None, came_from: None }
+    }
+
     pub fn new(id: Id, topic: Topic, content: Content, trail: Trail) -> Self {
-        let created = format!("{:.6}", jiff::Timestamp::now());
-        let mut json = Vec::with_capacity(192 + topic.as_str().len() + content.data.get().len());
-        serde_json::to_writer(&mut json, &Envelope { id, topic: &topic, created: &created, content: &content })
-            .expect("an envelope has only text for keys");
-        Self { id, topic, content, trail, json: json.into() }
+        Self { trail, ..Self::of(Record::from_content(id, topic, content)) }
     }
 }
 

@@ -4,10 +4,12 @@ mod channel;
 mod filter_index;
 mod matching;
 mod message;
+mod record;
 mod topic;
 
-pub use channel::{Channel, ChannelKey, Delivery, Outlet, Overflow, Push};
+pub use channel::{Channel, ChannelKey, DEFAULT_CAPACITY, DEFAULT_MAX_BYTES, Delivery, Outlet, Overflow, Push};
 pub use filter_index::FilterIndex;
 pub use matching::{Match, Subject};
-pub use message::{Content, Encoding, LARGEST_EVENT, Message, Trail, check_data};
+pub use message::{Content, DEEPEST_DATA, Encoding, LARGEST_EVENT, Message, Trail, check_data};
+pub use record::Record;
 pub use topic::{Topic, TopicFilter};

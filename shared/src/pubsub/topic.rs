@@ -27,6 +27,11 @@ impl Topic {
         &self.0
     }
 
+    /// The filter for this topic and all below it.
+    pub fn and_below(&self) -> TopicFilter {
+        TopicFilter(format!("{self}/#"))
+    }
+
     /// The filter for this topic alone.
     pub fn filter(&self) -> TopicFilter {
         TopicFilter(self.0.clone())
@@ -55,6 +60,11 @@ impl fmt::Display for Topic {
 pub struct TopicFilter(String);
 
 impl TopicFilter {
+    /// All but Relayer's own topics.
+    pub fn everything() -> Self {
+        Self("#".to_owned())
+    }
+
     pub fn as_str(&self) -> &str {
         &self.0
     }

@@ -14,6 +14,16 @@ pub enum StoreError {
     Corrupt(#[from] CorruptRecord),
 }
 
+impl StoreError {
+    /// Why Redis is away is in the log, and is no business of a caller.
+    pub fn for_callers(&self) -> String {
+        match self {
+            Self::Away(_) | Self::Unfit(_) => "Redis is unavailable; try again".to_owned(),
+            Self::Full(_) | Self::Corrupt(_) => self.to_string(),
+        }
+    }
+}
+
 impl From<redis::RedisError> for StoreError {
     fn from(error: redis::RedisError) -> Self {
         let is_refusal = error.kind() == redis::ErrorKind::AuthenticationFailed

@@ -21,6 +21,12 @@ impl Store {
         Ok(Renewal { time, rescued })
     }
 
+    /// Takes or extends a role that only one process may have, and returns whether this one has it. A lease of
+    /// zero gives it up.
+    pub async fn hold_role(&self, role: &str, token: &str, lease: Millis) -> Result<bool, StoreError> {
+        self.link.run(&script::ROLE, |command| _ = command.arg(role).arg(token).arg(lease.0)).await
+    }
+
     /// Puts the unsettled jobs of these leases back, and returns how many there were.
     pub async fn hand_back(&self, tokens: &[Arc<str>]) -> Result<usize, StoreError> {
         self.link.run(&script::HAND_BACK, |command| write_tokens(command, tokens)).await

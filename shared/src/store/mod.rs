@@ -35,8 +35,8 @@ pub use settle::{Settlement, Verdict};
 pub use ticket::{Kind, Ticket};
 use topics::CatalogCache;
 pub use topics::{
-    Catalog, CatalogVersion, Depth, LiveFeed, LiveMessage, Origin, PollTerms, Polled, Publication, PublishError,
-    Publisher,
+    Catalog, CatalogVersion, Creation, Deletion, Depth, Linking, LiveFeed, LiveMessage, Origin, PollTerms, Polled,
+    Publication, PublishError, Publisher, Resource, Taken,
 };
 pub use usage::Usage;
 

@@ -42,16 +42,23 @@ scripts! {
     HANDLERS_REGISTER = "handlers_register" using ["events"];
     HANDLERS_TIDY = "handlers_tidy" using ["events", "trim"];
     HANDLERS_REMOVE = "handlers_remove" using ["events"];
-    PUBLISH = "publish" using ["ticket", "usage", "events", "lanes", "channels", "overflow", "replay"];
+    PUBLISH = "publish" using ["ticket", "usage", "events", "lanes", "channels", "overflow", "replay", "tree", "live", "last_values"];
     POLL = "poll" using ["channels"];
     ACKNOWLEDGE = "acknowledge" using ["channels"];
     REPLY = "reply" using [];
-    CHANNEL_SET = "channel_set" using ["usage"];
-    CHANNEL_CHANGES = "channel_changes" using [];
+    CHANNEL_SET = "channel_set" using ["usage", "catalog"];
+    CATALOG_CHANGES = "catalog_changes" using [];
     CHANNEL_DEPTHS = "channel_depths" using [];
     TOPIC_READ = "topic_read" using [];
     TOPIC_LIST = "topic_list" using [];
     TOPIC_DELETE = "topic_delete" using [];
+    SAVE = "save" using [];
+    NODE_CREATE = "node_create" using ["usage", "replay", "tree"];
+    NODE_DELETE = "node_delete" using ["catalog", "tree", "live"];
+    NODE_LIST = "node_list" using ["tree"];
+    NODE_READ = "node_read" using ["tree", "live"];
+    LINK_SET = "link_set" using ["catalog", "tree"];
+    ROLE = "role" using [];
 }
 
 impl Script {

@@ -3,7 +3,7 @@ use std::sync::Arc;
 use http::StatusCode;
 use relayer_shared::{
     id::Id,
-    pubsub::{Channel, ChannelKey, Outlet, Overflow, TopicFilter},
+    pubsub::{Channel, ChannelKey, DEFAULT_MAX_BYTES, Outlet, Overflow, TopicFilter},
     store::Store,
 };
 use serde_json::{Value, json};
@@ -22,18 +22,26 @@ use crate::{
 };
 
 const MOST_CHANNELS: usize = 100_000;
+const MOST_OF_ONE_USER: usize = 1000;
 
 pub async fn register(call: &Call) -> Answer {
     let (app, user) = (&call.app, call.user()?);
     let wanted = channel_body::read(&call.read_body().await?, &app.settings).map_err(ApiError::Invalid)?;
     let (channel, is_new) = loop {
         app.store.refresh_catalog().await?;
-        let (old, count) = {
+        let (old, is_at_limit) = {
             let catalog = app.store.catalog();
-            (catalog.get(&wanted.key), catalog.channels().len())
+            let all = catalog.channels();
+            (
+                catalog.get(&wanted.key),
+                all.len() >= MOST_CHANNELS
+                    || !user.is_admin && all.filter(|channel| channel.owner == user.name).count() >= MOST_OF_ONE_USER,
+            )
         };
-        if old.is_none() && count >= MOST_CHANNELS {
-            return Err(ApiError::Conflict(format!("there are {MOST_CHANNELS} channels, which is the limit")));
+        if old.is_none() && is_at_limit {
+            return Err(ApiError::Conflict(format!(
+                "there may be {MOST_CHANNELS} channels, and {MOST_OF_ONE_USER} of a user who is no admin"
+            )));
         }
         let channel = decide(app, &user, &wanted, old.as_deref())?;
         if app.store.set_channel(old.as_ref(), Some(&channel)).await? {
@@ -88,6 +96,9 @@ fn check_permissions(user: &User, wanted: &ChannelBody, filters: &[TopicFilter])
                 r#"{lack}, which a channel that can block publishers needs; set "overflow":"drop_oldest""#
             ));
         }
+    }
+    if !user.is_admin && wanted.max_bytes > DEFAULT_MAX_BYTES.0 as u64 {
+        return Err(format!("only an admin may set max_bytes above {DEFAULT_MAX_BYTES}"));
     }
     if matches!(wanted.outlet, Outlet::Push(_)) && !user.may_relay() {
         return Err("a webhook needs the permission `relay`".to_owned());

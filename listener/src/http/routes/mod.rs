@@ -11,6 +11,7 @@ mod relay;
 mod response;
 mod stream;
 mod topics;
+mod websocket;
 
 use std::{borrow::Cow, str::FromStr};
 
@@ -40,6 +41,9 @@ async fn route(call: &Call) -> Answer {
 }
 
 async fn own_route(call: &Call) -> Answer {
+    if call.path.as_str().starts_with("/topics/") && call.path.as_str().contains("//") {
+        return Err(ApiError::invalid("a topic with an empty level must be percent-encoded"));
+    }
     let decoded = segments(call.path.as_str())?;
     let segments: Vec<&str> = decoded.iter().map(AsRef::as_ref).collect();
     let method = if call.method == Method::HEAD { &Method::GET } else { &call.method };
@@ -79,6 +83,8 @@ fn handler<'a>(call: &'a Call, method: &Method, path: &'a [&'a str]) -> Option<B
         ("GET", ["history", id]) => history::of_job(call, id).boxed(),
         ("GET", ["handlers"]) => handlers::list(call).boxed(),
         ("DELETE", ["handlers", name]) => handlers::remove(call, name).boxed(),
+        ("GET", ["websocket"]) => websocket::upgrade(call).boxed(),
+        ("GET", []) if websocket::is_wanted(call) => websocket::upgrade(call).boxed(),
         ("GET", []) if !policy_headers::has_policy(&call.headers) => topics::dump(call).boxed(),
         ("POST", ["pub"]) => publish::publish(call).boxed(),
         ("POST", ["request"]) => publish::request(call).boxed(),

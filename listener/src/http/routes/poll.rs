@@ -3,7 +3,7 @@ use std::{sync::Arc, time::Duration};
 use relayer_shared::{
     id::Id,
     pubsub::{Channel, ChannelKey, Outlet},
-    store::{Hint, PollTerms, Polled, Store, StoreError},
+    store::{Hint, PollTerms, Store},
     units::Millis,
 };
 use serde_json::json;
@@ -37,7 +37,7 @@ pub async fn poll(call: &Call, topic: &[&str], name: &str) -> Answer {
     let mut news = app.store.watch(Hint::News, Some(channel.id));
     loop {
         let reservation = wait_for_memory(app.budget.reserve(MOST_BYTES)).await?;
-        let Some((polled, taken)) = take(&app.store, channel.id, terms).await? else {
+        let Some((polled, taken)) = app.store.poll(channel.id, terms).await? else {
             channel = find(&app.store, &user, &key, true).await?;
             news = app.store.watch(Hint::News, Some(channel.id));
             continue;
@@ -45,9 +45,9 @@ pub async fn poll(call: &Call, topic: &[&str], name: &str) -> Answer {
         let ask_again_in = polled.ask_again_in.unwrap_or(POLL).min(POLL);
         let is_time_up = Instant::now() >= deadline && !ask_again_in.is_zero() || app.stopping.is_cancelled();
         if !polled.events.is_empty() || is_time_up {
-            if lease.is_none() && !taken.ids.is_empty() {
+            if lease.is_none() && !taken.ids().is_empty() {
                 // If this fails they come again, which is better than a refusal after they may have been removed.
-                let _ = app.store.acknowledge(channel.id, &taken.ids).await;
+                let _ = app.store.acknowledge(channel.id, taken.ids()).await;
             }
             taken.keep();
             let end: &[u8] = if polled.has_more { br#"],"more":true}"# } else { b"]}" };
@@ -94,39 +94,5 @@ async fn find(store: &Store, user: &User, key: &ChannelKey, is_in_doubt: bool) -
     match check(channels::find(store, user, key, is_in_doubt).await?) {
         Err(_) if !is_in_doubt => check(channels::find(store, user, key, true).await?),
         checked => checked,
-    }
-}
-
-/// In a task of its own, which sees the events back if the poller hangs up while Redis is answering.
-async fn take(store: &Store, channel: Id, terms: PollTerms) -> Result<Option<(Polled, Taken)>, StoreError> {
-    let store = store.clone();
-    let taking = async move {
-        let polled = store.poll(channel, terms).await?;
-        Ok(polled
-            .map(|polled| (Taken { ids: polled.ids(), store, channel }, polled))
-            .map(|(taken, polled)| (polled, taken)))
-    };
-    tokio::spawn(taking).await.map_err(|stopped| StoreError::Away(stopped.to_string()))?
-}
-
-/// Events that go back to their channel when this is dropped.
-struct Taken {
-    store: Store,
-    channel: Id,
-    ids: Vec<Id>,
-}
-
-impl Taken {
-    fn keep(mut self) {
-        self.ids.clear();
-    }
-}
-
-impl Drop for Taken {
-    fn drop(&mut self) {
-        if !self.ids.is_empty() {
-            let (store, channel, ids) = (self.store.clone(), self.channel, std::mem::take(&mut self.ids));
-            tokio::spawn(async move { store.give_back(channel, &ids).await });
-        }
     }
 }

@@ -26,10 +26,12 @@ const POLL: Duration = Duration::from_secs(1);
 
 pub async fn publish(call: &Call) -> Answer {
     let (wait, _body, PublishBody { events, is_batch }) = read(call).await?;
-    let message =
-        |(topic, content)| Message::new(Id::new(call.app.store.partition()), topic, content, Trail::default());
-    let messages: Vec<Message> = events.into_iter().map(message).collect();
-    let ids: Vec<Id> = messages.iter().map(|message| message.id).collect();
+    let ids: Vec<Id> = events.iter().map(|_| Id::new(call.app.store.partition())).collect();
+    let messages = events
+        .into_iter()
+        .zip(&ids)
+        .map(|((topic, content), id)| Message::new(*id, topic, content, Trail::default()))
+        .collect();
     send(&call.app, Publication { messages, origin: Origin::Caller }, Instant::now() + wait).await?;
     Ok(reply::json(&if is_batch { json!({"ok": true, "ids": ids}) } else { json!({"ok": true, "id": ids.first()}) }))
 }
@@ -91,7 +93,8 @@ async fn send(app: &App, publication: Publication, deadline: Instant) -> Result<
     match app.publisher.publish(Arc::new(publication), deadline, &app.stopping).await {
         Ok(()) => Ok(()),
         Err(PublishError::Store(error)) => Err(error.into()),
-        Err(full @ PublishError::Full(_)) => Err(ApiError::Full(full.to_string())),
+        Err(full @ (PublishError::Full(_) | PublishError::TooSmall(_))) => Err(ApiError::Full(full.to_string())),
         Err(large @ PublishError::TooManyCopies) => Err(ApiError::BodyTooLarge(large.to_string())),
+        Err(missing @ PublishError::NoResource) => Err(ApiError::NotFound(missing.to_string())),
     }
 }

@@ -22,7 +22,8 @@ const COMMENT: &[u8] = b":\n\n";
 pub async fn stream(call: &Call, filter: &[&str]) -> Answer {
     let filters = call.user()?.topics.readable(&topic_in_path(filter)?).map_err(ApiError::Forbidden)?;
     let outbox = Arc::new(Outbox::default());
-    let subscription = call.app.hub.subscribe(filters, outbox.clone(), 0).await?;
+    let mut subscription = call.app.hub.subscribe(outbox.clone(), 0).await?;
+    subscription.extend(filters);
 
     // The first comment shows a client at once that the subscription is in force.
     let first = futures_util::stream::iter([Ok::<_, Infallible>(COMMENT.to_vec())]);
@@ -48,7 +49,9 @@ fn text(bundle: Bundle) -> Vec<u8> {
             text.extend(format!("event: missed\ndata: {{\"count\":{}}}\n\n", update.missed).bytes());
         }
         // JSON has line breaks only between its tokens, and a client joins these lines again.
-        for line in update.message.record.split(|byte| matches!(byte, b'\n' | b'\r')) {
+        for line in
+            update.message.record.json().split(|byte| matches!(byte, b'\n' | b'\r')).filter(|line| !line.is_empty())
+        {
             [b"data: ", line, b"\n"].into_iter().for_each(|part| text.extend_from_slice(part));
         }
         text.push(b'\n');

@@ -23,7 +23,7 @@ pub async fn last_event(call: &Call, topic: &[&str]) -> Answer {
         .last_event(&topic)
         .await?
         .ok_or_else(|| ApiError::NotFound(format!("nothing has been published on {topic}")))?;
-    Ok(reply::json_text(Some(reservation), event))
+    Ok(reply::json_text(Some(reservation), event.json().to_vec()))
 }
 
 /// The cursor is a count and not a name, which might be one that the caller may not read.
@@ -79,7 +79,7 @@ pub async fn delete(call: &Call, topic: &[&str]) -> Answer {
     Ok(reply::json(&json!({"ok": true, "channels": deleted})))
 }
 
-/// It shows no event's `data`, which may hold secrets.
+/// It shows no event's `data` and no webhook's path, which may hold secrets.
 pub async fn dump(call: &Call) -> Answer {
     let app = &call.app;
     call.admin()?;
@@ -90,5 +90,11 @@ pub async fn dump(call: &Call) -> Answer {
     channels.truncate(MOST_DUMPED);
     names.truncate(MOST_DUMPED);
     let topics: Vec<Value> = names.iter().map(|name| json!({"topic": name})).collect();
-    Ok(reply::json(&json!({"topics": topics, "channels": channels::views(app, &channels).await?, "more": has_more})))
+    let mut channels = channels::views(app, &channels).await?;
+    for webhook in channels.iter_mut().filter_map(|channel| channel.get_mut("webhooks")?.as_array_mut()).flatten() {
+        *webhook = json!(
+            webhook.as_str().and_then(|url| url.parse::<url::Url>().ok()).map(|url| url.origin().ascii_serialization())
+        );
+    }
+    Ok(reply::json(&json!({"topics": topics, "channels": channels, "more": has_more})))
 }

@@ -3,8 +3,6 @@
 --   its two lanes or nothing twice, and for a new record: capacity, most bytes, whether it drops, whether it is
 --   ordered, concurrency.
 -- Returns `done`, `changed` or `full`.
-local MOST_TOMBSTONES = 1000
-
 local name, expected, record, id = next_argument(), next_argument(), next_argument(), next_argument()
 local lanes = { next_argument(), next_argument() }
 if lanes[1] == '' then lanes = {} end
@@ -22,7 +20,6 @@ if record ~= '' then
   redis.call('HSET', channel_key(id), 'capacity', capacity, 'max_bytes', max_bytes)
   redis.call('HSET', channel_key(id), 'drops', drops, 'is_ordered', is_ordered)
   redis.call('HSET', keys.channels, name, record)
-  redis.call('SREM', keys.tombstones, name)
   local concurrency = next_argument()
   for _, lane in ipairs(lanes) do
     redis.call('HSET', control_key(lane), 'limit', concurrency, 'is_ordered', is_ordered)
@@ -31,7 +28,6 @@ else
   -- Consumers cancel the jobs that are left in its lanes.
   redis.call('UNLINK', channel_key(id), queue_key(id), leased_key(id), due_key(id), returned_key(id))
   redis.call('HDEL', keys.channels, name)
-  redis.call('SADD', keys.tombstones, name)
   for _, lane in ipairs(lanes) do redis.call('DEL', control_key(lane)) end
 end
 
@@ -43,15 +39,6 @@ hint('work', '')
 hint('room', id)
 hint('news', id)
 
-local version = redis.call('HINCRBY', keys.catalog, 'version', 1)
-redis.call('HSETNX', keys.catalog, 'generation', whole(now_us))
-redis.call('ZADD', keys.channel_changes, version, name)
-
--- Without the tombstones a reader cannot catch up, so a new generation makes it read everything again.
-if redis.call('EXISTS', keys.channels) == 0 then
-  redis.call('DEL', keys.catalog, keys.channel_changes, keys.tombstones)
-elseif redis.call('SCARD', keys.tombstones) > MOST_TOMBSTONES then
-  call_with(redis.call('SPOP', keys.tombstones, MOST_TOMBSTONES + 1), 'ZREM', keys.channel_changes)
-  redis.call('HSET', keys.catalog, 'generation', whole(now_us))
-end
+note_change(name, record == '')
+tidy_catalog()
 return 'done'

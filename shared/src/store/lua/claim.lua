@@ -28,9 +28,13 @@ end
 
 local function promote_due_timers()
   local due = redis.call('ZRANGE', keys.timers, '-inf', whole(now_ms), 'BYSCORE', 'LIMIT', 0, MOST_JOBS)
-  local jobs = {}
-  for index, held in ipairs(due) do jobs[index] = read_ticket(held) end
+  local jobs, released = {}, {}
+  for index, held in ipairs(due) do
+    jobs[index] = read_ticket(held)
+    if is_of_channel(jobs[index].kind) then count_in(released, jobs[index].lane) end
+  end
   return_to_lanes(jobs)
+  release_lanes(released)
   call_with(due, 'ZREM', keys.timers)
 end
 
@@ -81,10 +85,15 @@ local function take_suspects()
   return taken
 end
 
--- How many more jobs a lane may have in flight, over all consumers.
+local function busy_in(lane) return tonumber(redis.call('HGET', keys.busy, lane)) or 0 end
+
+-- How many more jobs a lane may have in flight, over all consumers. A pipeline calls no further webhook while its
+-- answers pile up.
 local function vacancies(lane)
   local most = tonumber(redis.call('HGET', control_key(lane), 'limit'))
-  return most and most - (tonumber(redis.call('HGET', keys.busy, lane)) or 0) or math.huge
+  if not most then return math.huge end
+  local answers = redis.call('LLEN', lane_key(lane .. ANSWERS)) + busy_in(lane .. ANSWERS)
+  return math.min(most, 2 * most + 1 - answers) - busy_in(lane)
 end
 
 -- Returns how many jobs it took, and whether the lane has no more to give until something changes.

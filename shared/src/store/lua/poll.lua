@@ -1,22 +1,25 @@
 -- Leases a poll channel's oldest events: those whose lease has run out, then new ones. With nothing to hand out it
 -- writes nothing.
--- Arguments: channel id, lease in ms, most events, most bytes.
+-- Arguments: channel id, lease in ms, most events, most bytes, and a token for this call.
 -- Returns nothing if there is no such channel, or: the events; whether more remain; ms until it is worth
 --   asking again without a hint, or -1.
-local MOST_RETURNED, STEP = 2000, 64
+local STEP = 64
 
 local id, lease_ms, most, most_bytes = next_argument(), next_number(), next_number(), next_number()
-local is_ordered = redis.call('HGET', channel_key(id), 'is_ordered')
+local token = next_argument()
+local state = redis.call('HMGET', channel_key(id), 'is_ordered', 'last_poll', 'last_deadline')
+local is_ordered, last_token, last_deadline = unpack(state)
 if not is_ordered then return false end
 local queue, leased, due, returned = queue_key(id), leased_key(id), due_key(id), returned_key(id)
 
-local expired = redis.call('ZRANGE', due, '-inf', whole(now_us), 'BYSCORE', 'LIMIT', 0, MOST_RETURNED)
-for _, event in ipairs(expired) do
-  redis.call('ZADD', returned, string.sub(redis.call('HGET', leased, event) or '0', 1, NUMBER_WIDTH), event)
+-- The answer to this same call was lost, so nobody has what it leased.
+if last_token == token then
+  for _, event in ipairs(redis.call('ZRANGE', due, last_deadline, last_deadline, 'BYSCORE')) do
+    redis.call('ZADD', due, 0, event)
+  end
 end
-call_with(expired, 'ZREM', due)
 -- An older one may be among those that are not back yet.
-if #expired == MOST_RETURNED then return { {}, 1, 0 } end
+if not return_expired(id) then return { {}, 1, 0 } end
 
 local events, deadlines, bytes, is_full = {}, {}, 0, false
 local deadline = whole(now_us + lease_ms * 1000)
@@ -59,6 +62,7 @@ local function hand_out()
     call_with(fields, 'HSET', leased)
   end
   call_with(deadlines, 'ZADD', due)
+  if #events > 0 then redis.call('HSET', channel_key(id), 'last_poll', token, 'last_deadline', deadline) end
   if again > 0 then redis.call('ZREMRANGEBYRANK', returned, 0, again - 1) end
   if new > 0 then redis.call('LTRIM', queue, new, -1) end
 end

@@ -43,6 +43,8 @@ local function set_timer(job, wait_ms)
     redis.call('ZADD', keys.ready, whole(due_ms * 1000), job.lane)
   else
     redis.call('ZADD', keys.timers, whole(due_ms), write_held(job))
+    -- Or a channel whose webhook is down would move its whole backlog to the timers, where it cannot be dropped.
+    job.stays_busy = is_of_channel(job.kind)
   end
   if job.kind == KEPT then update_result(job.id, 'state', 'retrying', 'attempts', job.attempts) end
   has_timer = true
@@ -78,7 +80,7 @@ local function finish(job, settlement)
       count_channel_job(sequel.lane, 1, #sequel.record)
     end
   end
-  if job.kind == PUSH or job.kind == FORWARD then count_channel_job(job.lane, -1, -job.bytes) end
+  if is_of_channel(job.kind) then count_channel_job(job.lane, -1, -job.bytes) end
   if job.kind == FORWARD then redis.call('SREM', keys.published, job.id) end
   ended, ended_bytes = ended + 1, ended_bytes + job.bytes
 end
@@ -96,7 +98,7 @@ while has_arguments() do
     if is_recording and settlement.changes then
       for _, change in ipairs(settlement.changes) do add_event(job.id, job.attempts, change) end
     end
-    released[job.lane] = (released[job.lane] or 0) + 1
+    if not job.stays_busy then count_in(released, job.lane) end
     append(settled_by_token, settlement.token, settlement.id)
   else
     passed_over = passed_over + 1

@@ -1,14 +1,14 @@
-//! Every channel, kept in each process. Scripts do not read events, so channels are chosen here; a script then
+//! Every channel and link, kept in each process. Scripts do not read events, so channels are chosen here; a script then
 //! checks that the catalog that chose them is still the current one.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, HashMap, HashSet},
     sync::{Arc, PoisonError, RwLock, RwLockReadGuard},
 };
 
 use crate::{
     id::Id,
-    pubsub::{Channel, ChannelKey, FilterIndex, Message, Subject},
+    pubsub::{Channel, ChannelKey, FilterIndex, Message, Subject, Topic},
     store::{Store, StoreError, record, script},
 };
 
@@ -23,6 +23,8 @@ pub struct Catalog {
     by_name: BTreeMap<String, (Arc<Channel>, Vec<u8>)>,
     by_id: HashMap<Id, Arc<Channel>>,
     by_filter: FilterIndex<Arc<Channel>>,
+    /// Destinations by source.
+    links: HashMap<Topic, Vec<Topic>>,
 }
 
 #[derive(Default)]
@@ -61,15 +63,40 @@ impl Catalog {
     /// The channels that take `message`.
     pub fn route(&self, message: &Message) -> Vec<&Arc<Channel>> {
         let (mut found, mut subject) = (Vec::new(), Subject::new(message));
-        self.by_filter.visit(message.topic.as_str(), &mut |channel| found.push(channel));
+        self.by_filter.visit(message.record.topic.as_str(), &mut |channel| found.push(channel));
         // Two filters of one channel may both match.
         found.sort_unstable_by_key(|channel| Arc::as_ptr(channel));
         found.dedup_by_key(|channel| channel.id);
-        found.retain(|channel| channel.conditions.holds(&mut subject));
+        found.retain(|channel| Some(channel.id) != message.came_from && channel.conditions.holds(&mut subject));
         found
     }
 
+    /// Every resource down the links from `source`, once each.
+    pub(super) fn linked_from<'a>(&'a self, source: &'a Topic) -> Vec<&'a Topic> {
+        let Some(direct) = self.links.get(source) else { return Vec::new() };
+        let (mut found, mut seen): (Vec<_>, HashSet<_>) = (direct.iter().collect(), direct.iter().collect());
+        let mut next = 0;
+        while let Some(from) = found.get(next).copied() {
+            found.extend(self.links.get(from).into_iter().flatten().filter(|to| seen.insert(to)));
+            next += 1;
+        }
+        found
+    }
+
+    fn apply_link(&mut self, pair: &str, is_linked: bool) -> Option<()> {
+        let (source, destination) = pair.split_once('\n')?;
+        let (source, destination): (Topic, Topic) = (source.parse().ok()?, destination.parse().ok()?);
+        let mut destinations = self.links.remove(&source).unwrap_or_default();
+        destinations.retain(|other| *other != destination);
+        destinations.extend(is_linked.then_some(destination));
+        (!destinations.is_empty()).then(|| _ = self.links.insert(source, destinations))
+    }
+
     fn apply(&mut self, name: String, record: Option<Vec<u8>>) {
+        if let Some(pair) = name.strip_prefix('\n') {
+            self.apply_link(pair, record.is_some());
+            return;
+        }
         if let Some((old, _)) = self.by_name.remove(&name) {
             self.by_id.remove(&old.id);
             old.filters.iter().for_each(|filter| self.by_filter.remove(filter, |channel| channel.id == old.id));
@@ -108,7 +135,7 @@ impl Store {
         loop {
             let arguments = |command: &mut redis::Cmd| _ = command.arg(generation).arg(reached);
             let (its_generation, its_reach, has_more, page): (u64, u64, bool, Changes) =
-                self.link.run(&script::CHANNEL_CHANGES, arguments).await?;
+                self.link.run(&script::CATALOG_CHANGES, arguments).await?;
             if its_generation != generation {
                 (changes, starts_afresh) = (Changes::new(), true);
             }

@@ -2,13 +2,15 @@
 
 use crate::{
     id::Id,
-    pubsub::Topic,
+    pubsub::{Record, Topic},
     store::{Store, StoreError, script},
 };
 
 impl Store {
-    pub async fn last_event(&self, topic: &Topic) -> Result<Option<Vec<u8>>, StoreError> {
-        self.link.run(&script::TOPIC_READ, |command| _ = command.arg(topic.as_str())).await
+    pub async fn last_event(&self, topic: &Topic) -> Result<Option<Record>, StoreError> {
+        let bytes: Option<Vec<u8>> =
+            self.link.run(&script::TOPIC_READ, |command| _ = command.arg(topic.as_str())).await?;
+        Ok(bytes.map(|bytes| Record::stored(topic.clone(), bytes.into())))
     }
 
     /// In byte order.

@@ -6,11 +6,14 @@ mod last_values;
 mod live;
 mod poll;
 mod publish;
+mod resources;
+mod routing;
 
 pub use catalog::{Catalog, CatalogVersion};
 pub use channels::Depth;
 pub use live::{LiveFeed, LiveMessage};
-pub use poll::{PollTerms, Polled};
+pub use poll::{PollTerms, Polled, Taken};
 pub use publish::{Origin, Publication, PublishError, Publisher};
+pub use resources::{Creation, Deletion, Linking, Resource};
 
 pub(super) use catalog::CatalogCache;

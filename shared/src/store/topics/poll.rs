@@ -3,7 +3,7 @@ use std::time::Duration;
 use redis::Cmd;
 
 use crate::{
-    id::Id,
+    id::{Id, random_token},
     store::{Store, StoreError, script},
     units::Millis,
 };
@@ -24,7 +24,7 @@ pub struct Polled {
 }
 
 impl Polled {
-    pub fn ids(&self) -> Vec<Id> {
+    fn ids(&self) -> Vec<Id> {
         const ID: std::ops::Range<usize> = r#"{"id":""#.len()..r#"{"id":""#.len() + 36;
         self.events.iter().filter_map(|event| str::from_utf8(event.get(ID)?).ok()?.parse().ok()).collect()
     }
@@ -34,9 +34,26 @@ type Reply = (Vec<Vec<u8>>, bool, i64);
 
 impl Store {
     /// `None` if the channel has been deleted.
-    pub async fn poll(&self, channel: Id, terms: PollTerms) -> Result<Option<Polled>, StoreError> {
+    /// It runs in a task of its own, which sees the events back if the caller goes away while Redis is answering.
+    pub async fn poll(&self, channel: Id, terms: PollTerms) -> Result<Option<(Polled, Taken)>, StoreError> {
+        let store = self.clone();
+        let taking = async move {
+            let Some(polled) = store.lease_events(channel, terms).await? else { return Ok(None) };
+            let taken = Taken { ids: polled.ids(), store, channel };
+            Ok(Some((polled, taken)))
+        };
+        tokio::spawn(taking).await.map_err(|stopped| StoreError::Away(stopped.to_string()))?
+    }
+
+    async fn lease_events(&self, channel: Id, terms: PollTerms) -> Result<Option<Polled>, StoreError> {
+        let token = random_token();
         let arguments = |command: &mut Cmd| {
-            command.arg(channel.to_string()).arg(terms.lease.0).arg(terms.most_events).arg(terms.most_bytes);
+            command
+                .arg(channel.to_string())
+                .arg(terms.lease.0)
+                .arg(terms.most_events)
+                .arg(terms.most_bytes)
+                .arg(&token);
         };
         let reply: Option<Reply> = self.link.run(&script::POLL, arguments).await?;
         Ok(reply.map(|(events, has_more, wait_ms)| Polled {
@@ -51,16 +68,37 @@ impl Store {
         self.end_leases(channel, "remove", events).await
     }
 
-    /// Ends their lease early.
-    pub async fn give_back(&self, channel: Id, events: &[Id]) -> Result<Option<usize>, StoreError> {
-        self.end_leases(channel, "return", events).await
-    }
-
     async fn end_leases(&self, channel: Id, fate: &str, events: &[Id]) -> Result<Option<usize>, StoreError> {
         let arguments = |command: &mut Cmd| {
             command.arg(channel.to_string()).arg(fate);
-            events.iter().for_each(|id| _ = command.arg(id.to_string()));
+            events.iter().for_each(|id| _ = command.arg(id.text(&mut [0; 36])));
         };
         self.link.run(&script::ACKNOWLEDGE, arguments).await
+    }
+}
+
+/// Events that go back to their channel when this is dropped.
+pub struct Taken {
+    store: Store,
+    channel: Id,
+    ids: Vec<Id>,
+}
+
+impl Taken {
+    pub fn ids(&self) -> &[Id] {
+        &self.ids
+    }
+
+    pub fn keep(mut self) {
+        self.ids.clear();
+    }
+}
+
+impl Drop for Taken {
+    fn drop(&mut self) {
+        if !self.ids.is_empty() {
+            let (store, channel, ids) = (self.store.clone(), self.channel, std::mem::take(&mut self.ids));
+            tokio::spawn(async move { store.end_leases(channel, "return", &ids).await });
+        }
     }
 }

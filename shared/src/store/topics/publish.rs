@@ -1,36 +1,41 @@
 use std::{
     collections::VecDeque,
-    sync::{Arc, LazyLock},
+    sync::{
+        Arc, LazyLock,
+        atomic::{AtomicBool, Ordering},
+    },
     time::Duration,
 };
 
 use redis::Cmd;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, sleep, timeout_at};
 use tokio_util::sync::CancellationToken;
 
-use super::Catalog;
+use super::{
+    Catalog,
+    routing::{MOST_COPIED_BYTES, MOST_COPIES, Routed},
+};
 use crate::{
     event::{Change, EventKind},
     id::{Id, random_token},
     outcome::Outcome,
-    pubsub::{Channel, Message, Outlet},
+    pubsub::{Channel, Message},
     store::{
         Hint, Store, StoreError, Watch,
         batches::{self, Batches, Line, Reply},
         events::PENDING,
         record, script,
     },
-    units::{Millis, Size},
+    units::Millis,
 };
 
-/// What one publish may come to, over all its channels: a script holds up everything else while it runs.
-const MOST_COPIES: usize = 100_000;
-const MOST_COPIED_BYTES: Size = Size::mib(128);
 /// A call takes no further request once it has this much.
 const CALL_COPIES: usize = 4000;
 const CALL_BYTES: usize = 4 << 20;
 /// Behind the hint that a channel has room.
 const POLL: Duration = Duration::from_millis(500);
+/// Leaves time for the save itself within the 250 ms that are promised.
+const SAVE_DELAY: Duration = Duration::from_millis(200);
 
 static DROPPED: LazyLock<Vec<u8>> = LazyLock::new(|| {
     record::encode(&Change {
@@ -45,8 +50,11 @@ pub struct Publication {
     pub origin: Origin,
 }
 
+#[derive(Clone)]
 pub enum Origin {
     Caller,
+    /// A write to the resource of the first message's topic, which must exist. Its value may be saved a moment late.
+    Resource,
     /// A caller who waits this long for a reply to this id.
     Requester(Id, Millis),
     /// Relayer itself, which may use the memory that is kept for accepted work.
@@ -60,10 +68,14 @@ pub enum Origin {
 
 #[derive(Debug, thiserror::Error)]
 pub enum PublishError {
-    #[error("{} is full, or too small for this batch; nothing was published", .0.key)]
+    #[error("{} is full; nothing was published", .0.key)]
     Full(Arc<Channel>),
+    #[error("{} holds at most {} events, and this batch has more for it; nothing was published", .0.key, .0.capacity)]
+    TooSmall(Arc<Channel>),
     #[error("a publish may come to at most {MOST_COPIES} events or {MOST_COPIED_BYTES} over all its channels")]
     TooManyCopies,
+    #[error("there is no such resource")]
+    NoResource,
     #[error(transparent)]
     Store(#[from] StoreError),
 }
@@ -79,9 +91,12 @@ pub struct Publisher {
 impl Publisher {
     pub fn start(store: Store) -> Self {
         let (line, batches) = batches::line(|publication: &Arc<Publication>| {
-            publication.messages.iter().map(|message| message.json.len()).sum()
+            publication.messages.iter().map(|message| message.record.bytes.len()).sum()
         });
-        tokio::spawn(Sender { store: store.clone(), session: random_token(), number: 0 }.run(batches));
+        tokio::spawn(
+            Sender { store: store.clone(), session: random_token(), number: 0, is_save_planned: Arc::default() }
+                .run(batches),
+        );
         Self { store, line }
     }
 
@@ -92,6 +107,37 @@ impl Publisher {
     ) -> Result<impl Future<Output = Verdict> + use<>, StoreError> {
         let verdict = self.line.join(publication).await?;
         Ok(async { verdict.await? })
+    }
+
+    /// For a source that can be held up: publishes each group all or nothing, and none before those ahead of it.
+    /// It waits for room, and for a Redis that is away or full, for up to `patience` at a time.
+    pub async fn publish_in_order(
+        &self,
+        groups: &[Vec<Message>],
+        origin: Origin,
+        patience: Duration,
+        stopping: &CancellationToken,
+    ) -> Verdict {
+        let publication =
+            |groups: &[Vec<Message>]| Arc::new(Publication { messages: groups.concat(), origin: origin.clone() });
+        if groups.is_empty()
+            || groups.len() > 1 && self.publish(publication(groups), Instant::now(), stopping).await.is_ok()
+        {
+            return Ok(());
+        }
+        // One at a time, since a channel may be smaller than all of them together.
+        for group in groups.chunks(1).map(publication) {
+            let deadline = Instant::now() + patience;
+            loop {
+                match self.publish(group.clone(), deadline, stopping).await {
+                    Err(PublishError::Store(_)) if Instant::now() < deadline && !stopping.is_cancelled() => {
+                        sleep(POLL).await
+                    }
+                    verdict => break verdict?,
+                }
+            }
+        }
+        Ok(())
     }
 
     /// Waits until `deadline` or `stopping` for room in full channels. The store must have been opened with [`Hint::Room`].
@@ -124,16 +170,10 @@ struct Sender {
     store: Store,
     session: String,
     number: u64,
+    is_save_planned: Arc<AtomicBool>,
 }
 
-/// A publication with the channels of each of its messages.
-struct Routed {
-    publication: Arc<Publication>,
-    channels: Vec<Vec<Arc<Channel>>>,
-    copies: usize,
-    bytes: usize,
-}
-
+type Refusals = Vec<(usize, String, String)>;
 type Waiting = VecDeque<(Arc<Publication>, Reply<Verdict>)>;
 
 impl Sender {
@@ -149,6 +189,18 @@ impl Sender {
         }
     }
 
+    fn plan_save(&self) {
+        if !self.is_save_planned.swap(true, Ordering::Relaxed) {
+            let (store, is_planned) = (self.store.clone(), self.is_save_planned.clone());
+            tokio::spawn(async move {
+                sleep(SAVE_DELAY).await;
+                is_planned.store(false, Ordering::Relaxed);
+                // If this fails, or this process dies first, a consumer's upkeep does it.
+                store.save_values().await
+            });
+        }
+    }
+
     /// Answers the first few, unless the catalog turns out to have changed.
     async fn send_some(&mut self, waiting: &mut Waiting) -> Result<(), StoreError> {
         let (version, routed) = route_some(&self.store.catalog(), waiting);
@@ -157,8 +209,11 @@ impl Sender {
             command.arg(&self.session).arg(self.number).arg(&version).arg(&*PENDING).arg(&*DROPPED);
             routed.iter().for_each(|routed| routed.write(command));
         };
-        let refusals: Option<Vec<(usize, String, String)>> = self.store.link.run(&script::PUBLISH, arguments).await?;
-        let Some(refusals) = refusals else { return self.store.refresh_catalog().await };
+        let answer: Option<(Refusals, bool)> = self.store.link.run(&script::PUBLISH, arguments).await?;
+        let Some((refusals, has_unsaved)) = answer else { return self.store.refresh_catalog().await };
+        if has_unsaved {
+            self.plan_save();
+        }
 
         let lacks_memory = refusals.iter().any(|(_, reason, _)| reason == "memory");
         let full =
@@ -167,10 +222,12 @@ impl Sender {
             let verdict = match refusals.iter().find(|(refused, ..)| *refused == place) {
                 None if routed.is_too_large() => Err(PublishError::TooManyCopies),
                 None => Ok(()),
-                Some((_, _, id)) => {
-                    let channel = routed.channels.iter().flatten().find(|channel| id.parse() == Ok(channel.id));
-                    Err(channel.map_or_else(|| full.clone().into(), |channel| PublishError::Full(channel.clone())))
-                }
+                Some((_, reason, _)) if reason == "missing" => Err(PublishError::NoResource),
+                Some((_, _, id)) => Err(match routed.channel(id) {
+                    Some(channel) if routed.overwhelms(&channel) => PublishError::TooSmall(channel),
+                    Some(channel) => PublishError::Full(channel),
+                    None => full.clone().into(),
+                }),
             };
             let _ = reply.send(Ok(verdict));
         }
@@ -189,59 +246,4 @@ fn route_some(catalog: &Catalog, waiting: &Waiting) -> (String, Vec<Routed>) {
         }
     }
     (catalog.version(), routed)
-}
-
-impl Routed {
-    fn new(catalog: &Catalog, publication: Arc<Publication>) -> Self {
-        let mut routed = Self { publication: publication.clone(), channels: Vec::new(), copies: 0, bytes: 0 };
-        for message in &publication.messages {
-            let channels: Vec<_> = catalog.route(message).into_iter().cloned().collect();
-            routed.copies += channels.len();
-            routed.bytes += channels.len() * message.json.len();
-            routed.channels.push(channels);
-            if routed.is_too_large() {
-                break;
-            }
-        }
-        routed
-    }
-
-    fn is_too_large(&self) -> bool {
-        self.copies > MOST_COPIES || self.bytes > MOST_COPIED_BYTES.0
-    }
-
-    /// One that is too large goes as an empty request, which still has the catalog checked.
-    fn write(&self, command: &mut Cmd) {
-        if !self.is_too_large() {
-            match &self.publication.origin {
-                Origin::Caller => &mut *command,
-                Origin::Requester(id, wait) => command.arg("await").arg(id.to_string()).arg(wait.0),
-                Origin::Internal => command.arg("internal"),
-                Origin::Job { token, id } => command.arg("internal").arg("once").arg(&**token).arg(id.to_string()),
-            };
-            self.publication
-                .messages
-                .iter()
-                .zip(&self.channels)
-                .for_each(|(message, channels)| write_message(command, message, channels));
-        }
-        command.arg("end");
-    }
-}
-
-fn write_message(command: &mut Cmd, message: &Message, channels: &[Arc<Channel>]) {
-    let Message { topic, json, trail, .. } = message;
-    if let Some(request) = topic.replies_to() {
-        command.arg("reply").arg(request.to_string()).arg(&json[..]);
-        return;
-    }
-    command.arg("event").arg(topic.as_str()).arg(&json[..]);
-    for channel in channels {
-        match channel.outlet {
-            Outlet::Poll { .. } => _ = command.arg("queue").arg(channel.id.to_string()),
-            _ => channel
-                .job(topic.as_str(), json.clone(), *trail, None)
-                .write(command.arg("job").arg(channel.id.to_string())),
-        }
-    }
 }

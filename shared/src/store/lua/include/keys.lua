@@ -7,7 +7,7 @@ local keys = {
   ready = prefix .. 'ready', -- sorted set: lanes with waiting jobs, by when their turn comes, in microseconds
   timers = prefix .. 'timers', -- sorted set: held tickets, by when their retry is due
   leases = prefix .. 'leases', -- sorted set: lease tokens, by deadline
-  busy = prefix .. 'busy', -- hash: lane -> how many of its jobs are leased or suspects
+  busy = prefix .. 'busy', -- hash: lane -> how many of its jobs are leased, suspects, or a channel's between retries
   suspects = prefix .. 'suspects', -- list: held tickets of jobs that were in several crashes
   dead = prefix .. 'dead', -- sorted set: ids of dead letters, by time of death in microseconds
   events = prefix .. 'events', -- list: the event log, oldest first
@@ -18,9 +18,15 @@ local keys = {
   topics = prefix .. 'topics', -- sorted set: those topics, by name
   channels = prefix .. 'channels', -- hash: topic and name -> the channel's record
   catalog = prefix .. 'catalog', -- hash: generation, version
-  channel_changes = prefix .. 'channel_changes', -- sorted set: topic and name, by the version of its last change
+  catalog_changes = prefix .. 'catalog_changes', -- sorted set: channels and links, by the version of their last change
   tombstones = prefix .. 'tombstones', -- set: those of them that were deleted
   published = prefix .. 'published', -- set: ids of jobs that have published and are not yet settled
+  nodes = prefix .. 'nodes', -- hash: path of a resource or directory -> its kind
+  tree = prefix .. 'tree', -- sorted set: those paths, by name
+  links = prefix .. 'links', -- sorted set: source and destination, by name
+  backlinks = prefix .. 'backlinks', -- sorted set: destination and source, by name
+  recent_writes = prefix .. 'recent_writes', -- hash, in memory only: resource -> the times of its last four writes
+  unsaved = prefix .. 'unsaved', -- set, in memory only: resources whose value is not on disk yet
 }
 
 local function named(kind)
@@ -37,12 +43,13 @@ local owner_dead_key = named('dead:') -- sorted set, by user: that user's part o
 local sender_key = named('sender:') -- string, by session: a sender's last batch number and answer
 local handler_key = named('handler:') -- hash, by handler: max_backlog, dropped; also the channel its consumers join
 local turn_key = named('turn:') -- string, by handler: the token of the consumer that is feeding it
-local channel_key = named('channel:') -- hash, by channel: its limits, depth, bytes, dropped, handed_out, is_awaited
+local channel_key = named('channel:') -- hash, by channel: its limits, how full it is, and its last poll
 local queue_key = named('queue:') -- list, by poll channel: events never handed out, oldest first
 local leased_key = named('leased:') -- hash, by poll channel: id -> number and event, from first lease to removal
 local due_key = named('due:') -- sorted set, by poll channel: leased ids, by deadline in microseconds
 local returned_key = named('returned:') -- sorted set, by poll channel: ids whose lease ran out, by number
 local reply_key = named('reply:') -- string, by request: empty until the first reply comes
+local role_key = named('role:') -- string, in memory only, by role: the token of the process that has it
 
 -- Hints are a courtesy: failing to send one must not fail a script that has written.
 local function hint(channel, message) redis.pcall('PUBLISH', prefix .. channel, message) end

@@ -2,6 +2,8 @@
 
 -- A job that was in this many crashes runs beside ever fewer like it, which shows whether it is the cause.
 local SUSPECT_CRASHES = 3
+-- Added to a push channel's lane, it names the one in which its webhook's answers wait to be published.
+local ANSWERS = '/answers'
 
 -- Consumers that left a lane with jobs in it come back by themselves, so only a newly ready lane needs a hint.
 local function push_to_lanes(command, tickets_by_lane)
@@ -13,13 +15,21 @@ local function push_to_lanes(command, tickets_by_lane)
   if newly_ready > 0 then hint('work', '') end
 end
 
--- Jobs have left these lanes' count of busy ones. A lane that was set aside at its limit is ready again.
+-- A lane that was set aside at its limit may be able to go on.
+local function reconsider(lane)
+  if redis.call('EXISTS', control_key(lane), lane_key(lane)) == 2 then
+    if redis.call('ZADD', keys.ready, 'NX', whole(now_us), lane) == 1 then hint('work', '') end
+  end
+end
+
+local function count_in(counts, lane) counts[lane] = (counts[lane] or 0) + 1 end
+
+-- Jobs have left these lanes' count of busy ones.
 local function release_lanes(count_by_lane)
   for lane, count in pairs(count_by_lane) do
     if redis.call('HINCRBY', keys.busy, lane, -count) <= 0 then redis.call('HDEL', keys.busy, lane) end
-    if redis.call('EXISTS', control_key(lane), lane_key(lane)) == 2 then
-      if redis.call('ZADD', keys.ready, 'NX', whole(now_us), lane) == 1 then hint('work', '') end
-    end
+    reconsider(lane)
+    if string.sub(lane, -#ANSWERS) == ANSWERS then reconsider(string.sub(lane, 1, -#ANSWERS - 1)) end
   end
 end
 
@@ -73,7 +83,7 @@ local function revoke_lease(token, crash_change)
     if job.kind == KEPT then update_result(job.id, 'state', job.attempts > 0 and 'retrying' or 'pending') end
     jobs[index] = job
     -- A suspect stays busy, so that an ordered lane waits for it.
-    if job.crashes < SUSPECT_CRASHES then released[job.lane] = (released[job.lane] or 0) + 1 end
+    if job.crashes < SUSPECT_CRASHES then count_in(released, job.lane) end
   end
   return_to_lanes(jobs)
   release_lanes(released)

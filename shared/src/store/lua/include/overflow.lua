@@ -24,6 +24,7 @@ local function drop_oldest(channel, is_over, dropped_jobs, cancelled_change)
   -- A channel that was made much smaller shrinks over several calls.
   local MOST_DROPPED = 5000
   local dropped = 0
+  if not channel.lane and is_over(channel, channel.depth, channel.bytes) then return_expired(channel.id) end
   while dropped < MOST_DROPPED and is_over(channel, channel.depth, channel.bytes) do
     local bytes
     if channel.lane then bytes = drop_job(channel, dropped_jobs, cancelled_change) else bytes = drop_event(channel) end

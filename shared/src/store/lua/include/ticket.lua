@@ -2,6 +2,7 @@
 -- Outside its lane it is a held ticket, with ` <lane>` added. `ticket.rs` explains the fields.
 local KEPT, REPORTED, CALLBACK, PUSH, FORWARD = 'k', 'r', 'c', 'p', 'f'
 
+local function is_of_channel(kind) return kind == PUSH or kind == FORWARD end
 local function has_history(kind) return kind ~= CALLBACK and kind ~= FORWARD end
 
 local ID = '%x%x%x%x%x%x%x%x%-%x%x%x%x%-%x%x%x%x%-%x%x%x%x%-%x%x%x%x%x%x%x%x%x%x%x%x'

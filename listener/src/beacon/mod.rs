@@ -1,0 +1,30 @@
+//! Beacon: a tree of resources with streams and links, in MessagePack over WebSocket, TCP or a Unix socket.
+
+mod listing;
+mod request;
+mod response;
+mod session;
+mod streams;
+mod transport;
+mod verbs;
+
+use std::sync::Arc;
+
+use response::{Refusal, Response};
+use session::Session;
+use transport::{ByteStream, WebSocket};
+
+use crate::{App, socket::Socket};
+
+pub async fn serve_stream(socket: Socket, app: Arc<App>) {
+    Session::new(app.clone()).run(ByteStream::new(socket, app.settings.body_timeout)).await;
+}
+
+/// `early` is what came behind the upgrade request.
+pub async fn serve_websocket(socket: Socket, early: Vec<u8>, app: Arc<App>) {
+    Session::new(app).run(WebSocket::new(socket, early).await).await;
+}
+
+pub fn refusal(reason: String) -> Vec<u8> {
+    Response::from(Refusal::Unavailable(reason)).encode(relayer_shared::msgpack::NIL)
+}

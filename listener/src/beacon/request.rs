@@ -1,0 +1,162 @@
+use relayer_shared::{
+    msgpack::{self, Head, NIL, ScanError},
+    pubsub::{DEEPEST_DATA, LARGEST_EVENT, Topic},
+};
+
+/// It is sent back with every update of a stream.
+const LONGEST_ID: usize = 1024;
+
+/// A request's fields, each still as its bytes. One that is left out is nil.
+#[derive(Debug, PartialEq)]
+pub struct Request<'a> {
+    pub id: &'a [u8],
+    auth: &'a [u8],
+    verb: &'a [u8],
+    pub path: &'a [u8],
+    meta: &'a [u8],
+    pub payload: &'a [u8],
+}
+
+impl<'a> Request<'a> {
+    /// A refusal comes with the request's id, if that was read before the fault.
+    pub fn decode(message: &'a [u8]) -> Result<Self, (&'a [u8], String)> {
+        let mut request = Self { id: NIL, auth: NIL, verb: NIL, path: NIL, meta: NIL, payload: NIL };
+        request.read(message).map_err(|fault| (request.id, fault))?;
+        Ok(request)
+    }
+
+    fn read(&mut self, message: &'a [u8]) -> Result<(), String> {
+        let Ok((Head::Map(entries), length)) = msgpack::head(message) else {
+            return Err("a request is a MessagePack map".to_owned());
+        };
+        let mut rest = &message[length..];
+        let mut next = || {
+            msgpack::split_value(&mut rest, DEEPEST_DATA).map_err(|fault| match fault {
+                ScanError::TooDeep => format!("a value nests deeper than {DEEPEST_DATA} levels"),
+                fault => format!("the request is not MessagePack: {fault}"),
+            })
+        };
+        for _ in 0..entries {
+            let (key, value) = (next()?, next()?);
+            match msgpack::text(key) {
+                Some("REID") if value.len() > LONGEST_ID => {
+                    return Err(format!("REID may have at most {LONGEST_ID} bytes"));
+                }
+                Some("REID") => self.id = value,
+                Some("AUTH") => self.auth = value,
+                Some("VERB") => self.verb = value,
+                Some("PATH") => self.path = value,
+                Some("META") => self.meta = value,
+                Some("PAYL") => self.payload = value,
+                _ => {}
+            }
+        }
+        if !rest.is_empty() {
+            Err("bytes follow the request; send one request in each frame".to_owned())
+        } else if self.payload.len() > LARGEST_EVENT.0 {
+            Err(format!("PAYL may have at most {LARGEST_EVENT}"))
+        } else if msgpack::text(self.verb).is_none() {
+            Err("VERB is missing, or is no string".to_owned())
+        } else {
+            Ok(())
+        }
+    }
+
+    pub fn verb(&self) -> &'a str {
+        msgpack::text(self.verb).unwrap_or_default()
+    }
+
+    /// USER and TOKEN. A blank one is absent.
+    pub fn credentials(&self) -> [Option<&'a str>; 2] {
+        ["USER", "TOKEN"]
+            .map(|key| field(self.auth, key).and_then(msgpack::text).map(str::trim).filter(|text| !text.is_empty()))
+    }
+
+    pub fn is_recursive(&self) -> bool {
+        const TRUE: &[u8] = &[0xc3];
+        !field(self.meta, "NONRECURSIVE").is_some_and(|flag| {
+            flag == TRUE || msgpack::text(flag).is_some_and(|text| text.eq_ignore_ascii_case("true"))
+        })
+    }
+}
+
+fn field<'a>(map: &'a [u8], wanted: &str) -> Option<&'a [u8]> {
+    msgpack::entries(map)?.find(|(key, _)| *key == wanted).map(|(_, value)| value)
+}
+
+/// The topic of a list of segments. The root has none.
+pub fn path(value: &[u8]) -> Result<Option<Topic>, String> {
+    let not_a_path = || "a path is a list of strings".to_owned();
+    if value == NIL {
+        return Ok(None);
+    }
+    let mut joined = String::with_capacity(value.len());
+    for segment in msgpack::items(value)
+        .filter(|_| matches!(msgpack::head(value), Ok((Head::Array(_), _))))
+        .ok_or_else(not_a_path)?
+    {
+        let segment = msgpack::text(segment).ok_or_else(not_a_path)?;
+        if segment.is_empty() || segment.contains('/') {
+            return Err("a segment of a path may not be empty or hold a /".to_owned());
+        }
+        joined.extend([if joined.is_empty() { "" } else { "/" }, segment]);
+    }
+    if joined.starts_with('$') || joined.trim() != joined {
+        return Err("a path may not start with $, nor start or end with a space".to_owned());
+    }
+    (!joined.is_empty()).then(|| joined.parse()).transpose()
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use relayer_shared::msgpack::Writer;
+
+    use super::*;
+
+    fn encoded(fields: &[(&str, Vec<u8>)]) -> Vec<u8> {
+        let mut writer = Writer(Vec::new());
+        writer.map(fields.len());
+        fields.iter().for_each(|(key, value)| _ = writer.text(key).raw(value));
+        writer.0
+    }
+
+    fn verb() -> (&'static str, Vec<u8>) {
+        ("VERB", b"\xa3PUT".to_vec())
+    }
+
+    #[test]
+    fn limits_are_refused_under_the_requests_id() {
+        let (deep, large) =
+            ([vec![0x91; 65], vec![0]].concat(), Writer(Vec::new()).binary(&vec![0; 1 << 20]).0.clone());
+        for (payload, cause) in [(deep, "64 levels"), (large, "1.0 MiB")] {
+            let message = encoded(&[("REID", vec![7]), verb(), ("PAYL", payload)]);
+            let (id, fault) = Request::decode(&message).unwrap_err();
+            assert!(id == [7] && fault.contains(cause), "{fault}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(relayer_shared::seeded!())]
+
+        #[test]
+        fn fields_keep_their_bytes_in_any_order(
+            fields in Just(vec![verb(), ("REID", vec![0xcd, 0, 1]), ("PAYL", vec![0xd4, 1, 2]), ("EXTRA", vec![0x90])]).prop_shuffle(),
+            cut: prop::sample::Index,
+        ) {
+            let message = encoded(&fields);
+            let request = Request::decode(&message).unwrap();
+            prop_assert_eq!((request.id, request.verb(), request.payload, request.meta), (&[0xcd, 0, 1][..], "PUT", &[0xd4, 1, 2][..], NIL));
+            prop_assert!(Request::decode(&message[..cut.index(message.len())]).is_err());
+        }
+
+        #[test]
+        fn any_bytes_as_a_field_are_read_or_refused(bytes in prop::collection::vec(prop_oneof![any::<u8>(), 0x80..0xa4u8, 0x24..0x31u8], 0..9)) {
+            let message = encoded(&[verb(), ("AUTH", bytes.clone()), ("META", bytes.clone()), ("PATH", bytes.clone())]);
+            if let Ok(request) = Request::decode(&message) {
+                prop_assert!(request.is_recursive() && request.credentials() == [None, None]);
+                prop_assert!(path(request.path).ok().flatten().is_none_or(|topic| !topic.as_str().contains(['+', '#'])));
+            }
+        }
+    }
+}

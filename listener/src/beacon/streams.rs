@@ -1,0 +1,101 @@
+//! The streams of one connection.
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use http::StatusCode;
+use relayer_shared::pubsub::Topic;
+
+use super::{
+    response::{NO_RESOURCE, Refusal, Response},
+    verbs::{Answer, Target, get, value_of},
+};
+use crate::{
+    App,
+    hub::{Bundle, Outbox, Subscription, Update},
+};
+
+const MOST_STREAMS: usize = 4096;
+const PAUSE_BEFORE_RESUMING: Duration = Duration::from_millis(100);
+
+#[derive(Default)]
+pub struct Streams {
+    pub outbox: Arc<Outbox>,
+    by_tag: HashMap<u64, Stream>,
+    next_tag: u64,
+}
+
+struct Stream {
+    id: Vec<u8>,
+    path: Topic,
+    _subscription: Subscription,
+}
+
+impl Streams {
+    fn find(&self, id: &[u8], path: &Topic) -> Option<u64> {
+        self.by_tag.iter().find(|(_, stream)| stream.id == id && stream.path == *path).map(|(tag, _)| *tag)
+    }
+
+    pub async fn start(&mut self, target: &Target<'_>, id: &[u8]) -> Answer {
+        let path = target.readable()?;
+        if self.find(id, path).is_some() {
+            return get(target).await;
+        }
+        if self.by_tag.len() >= MOST_STREAMS {
+            return Err(Refusal::OverLimit(format!("a connection may have at most {MOST_STREAMS} streams")));
+        }
+        self.open(target.app, id, path).await
+    }
+
+    async fn open(&mut self, app: &App, id: &[u8], path: &Topic) -> Answer {
+        self.next_tag += 1;
+        let (_subscription, resource) =
+            app.hub.stream(path, self.outbox.clone(), self.next_tag).await?.ok_or(NO_RESOURCE)?;
+        self.by_tag.insert(self.next_tag, Stream { id: id.to_vec(), path: path.clone(), _subscription });
+        Ok(value_of(resource))
+    }
+
+    pub fn stop(&mut self, path: Option<Topic>, id: &[u8]) -> Answer {
+        let tag = path
+            .and_then(|path| self.find(id, &path))
+            .ok_or(Refusal::NotFound("this connection has no stream with this REID and path"))?;
+        self.by_tag.remove(&tag);
+        Ok(Response::done(StatusCode::OK))
+    }
+
+    /// The messages to send for what came out of the outbox.
+    pub async fn updates(&mut self, app: &App, bundle: Bundle) -> Vec<Vec<u8>> {
+        let mut messages = Vec::with_capacity(bundle.updates.len());
+        for Update { tag, message, missed } in bundle.updates {
+            if message.record.bytes.is_empty() {
+                self.by_tag.remove(&tag);
+            } else if let Some(stream) = self.by_tag.get(&tag) {
+                let warning =
+                    (missed > 0).then(|| format!("{missed} updates were dropped, because this connection fell behind"));
+                messages.push(Response { warning, ..Response::with(message.record.msgpack()) }.encode(&stream.id));
+            }
+        }
+        if bundle.has_gap {
+            Box::pin(self.resume(app, &mut messages)).await;
+        }
+        messages
+    }
+
+    /// After an outage each stream starts again from its value, or ends if its resource has gone meanwhile.
+    async fn resume(&mut self, app: &App, messages: &mut Vec<Vec<u8>>) {
+        for tag in Vec::from_iter(self.by_tag.keys().copied()) {
+            let Some(old) = self.by_tag.remove(&tag) else { continue };
+            match self.open(app, &old.id, &old.path).await {
+                Ok(response) => {
+                    let warning = Some("updates may have been missed while Redis was away".to_owned());
+                    messages.push(Response { warning, ..response }.encode(&old.id));
+                }
+                Err(Refusal::Unavailable(_)) => {
+                    self.by_tag.insert(tag, old);
+                    tokio::time::sleep(PAUSE_BEFORE_RESUMING).await;
+                    return self.outbox.note_gap();
+                }
+                Err(_deleted) => {}
+            }
+        }
+    }
+}

@@ -1,0 +1,77 @@
+//! Cuts a byte stream into messages, within limits on their size and on the time that each takes to arrive.
+
+use bytes::{Bytes, BytesMut};
+use relayer_shared::{
+    pubsub::LARGEST_EVENT,
+    units::{Millis, Size},
+};
+use tokio::{
+    io::{AsyncRead, AsyncReadExt},
+    time::{Instant, timeout_at},
+};
+
+/// An event, and room for what surrounds it.
+pub const LARGEST_MESSAGE: Size = Size(LARGEST_EVENT.0 + 16 * 1024);
+const READ_BYTES: usize = 4096;
+
+pub trait Framing {
+    /// The length of the first message, if all of it is there. Until it is, each call has more of the same bytes.
+    fn measure(&mut self, bytes: &[u8]) -> Result<Option<usize>, String>;
+}
+
+pub struct Frames<F> {
+    framing: F,
+    buffer: BytesMut,
+    patience: Millis,
+    deadline: Option<Instant>,
+}
+
+pub fn too_large() -> String {
+    format!("a message may have at most {LARGEST_EVENT}")
+}
+
+impl<F: Framing> Frames<F> {
+    pub fn new(framing: F, patience: Millis) -> Self {
+        Self { framing, buffer: BytesMut::new(), patience, deadline: None }
+    }
+
+    /// A message that has arrived already.
+    pub fn buffered(&mut self) -> Result<Option<Bytes>, String> {
+        let length = self.framing.measure(&self.buffer)?;
+        if length.unwrap_or(self.buffer.len()) > LARGEST_MESSAGE.0 {
+            return Err(too_large());
+        }
+        let Some(length) = length else { return Ok(None) };
+        let message = self.buffer.split_to(length).freeze();
+        self.deadline = None;
+        if length > READ_BYTES {
+            // Or the connection would keep the large buffer for good.
+            self.buffer = BytesMut::from(&self.buffer[..]);
+        }
+        Ok(Some(message))
+    }
+
+    /// `None` at the end of the stream. It may be cancelled at any time and loses nothing.
+    pub async fn next(&mut self, stream: &mut (impl AsyncRead + Unpin)) -> Result<Option<Bytes>, String> {
+        loop {
+            if let Some(message) = self.buffered()? {
+                return Ok(Some(message));
+            }
+            let has_begun = !self.buffer.trim_ascii().is_empty();
+            self.buffer.reserve(READ_BYTES);
+            let read = if has_begun {
+                let deadline = *self.deadline.get_or_insert_with(|| Instant::now() + self.patience.duration());
+                let late =
+                    |_| format!("the rest of a message did not arrive within {} (--body-timeout)", self.patience);
+                timeout_at(deadline, stream.read_buf(&mut self.buffer)).await.map_err(late)?
+            } else {
+                stream.read_buf(&mut self.buffer).await
+            };
+            match read {
+                Ok(1..) => {}
+                _ if has_begun => return Err("the connection ended in the middle of a message".to_owned()),
+                _ => return Ok(None),
+            }
+        }
+    }
+}

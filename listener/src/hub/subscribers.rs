@@ -1,0 +1,92 @@
+//! Who gets which live message.
+
+use std::sync::{
+    Arc, Mutex, MutexGuard, PoisonError,
+    atomic::{AtomicBool, Ordering::Relaxed},
+};
+
+use relayer_shared::{
+    pubsub::{FilterIndex, TopicFilter},
+    store::LiveMessage,
+};
+
+use super::outbox::{Outbox, shares_note};
+
+#[derive(Default)]
+pub struct Subscribers(Mutex<FilterIndex<Arc<Subscriber>>>);
+
+pub struct Subscriber {
+    outbox: Arc<Outbox>,
+    tag: u64,
+    /// For the stream of a resource: the mark in the feed that it starts at.
+    start: Option<String>,
+    is_active: AtomicBool,
+}
+
+impl Subscriber {
+    pub fn to_topics(outbox: Arc<Outbox>, tag: u64) -> Self {
+        Self { outbox, tag, start: None, is_active: true.into() }
+    }
+
+    pub fn to_resource(outbox: Arc<Outbox>, tag: u64, start: String) -> Self {
+        Self { outbox, tag, start: Some(start), is_active: false.into() }
+    }
+
+    /// A resource's stream also takes the signal of its deletion, and nothing after that.
+    fn takes(&self, message: &LiveMessage) -> bool {
+        match &self.start {
+            _ if !message.record.bytes.is_empty() => self.is_active.load(Relaxed),
+            Some(_) if message.note.is_empty() => self.is_active.swap(false, Relaxed),
+            start => {
+                self.is_active.fetch_or(start.as_ref() == Some(&message.note), Relaxed);
+                false
+            }
+        }
+    }
+}
+
+impl Subscribers {
+    fn lock(&self) -> MutexGuard<'_, FilterIndex<Arc<Subscriber>>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn insert(&self, filter: &TopicFilter, subscriber: Arc<Subscriber>) {
+        self.lock().insert(filter, subscriber);
+    }
+
+    pub fn remove(&self, filters: &[TopicFilter], subscriber: &Arc<Subscriber>) {
+        let mut index = self.lock();
+        filters.iter().for_each(|filter| index.remove(filter, |other| Arc::ptr_eq(other, subscriber)));
+        subscriber.outbox.forget(subscriber.tag);
+    }
+
+    pub fn want(&self, topic: &str) -> bool {
+        let mut is_wanted = false;
+        self.lock().visit(topic, &mut |_| is_wanted = true);
+        is_wanted
+    }
+
+    /// Messages that share a note reach each outbox in one step, so that its connection can send them as one.
+    pub fn deliver(&self, messages: Vec<LiveMessage>) {
+        let (index, messages): (_, Vec<_>) = (self.lock(), messages.into_iter().map(Arc::new).collect());
+        let mut found = Vec::new();
+        for group in messages.chunk_by(|first, second| shares_note(first, second)) {
+            for (place, message) in group.iter().enumerate() {
+                index.visit(message.record.topic.as_str(), &mut |subscriber| found.push((subscriber, place)));
+            }
+            // Two filters of one subscriber may both match.
+            found.sort_unstable_by_key(|(subscriber, place)| (Arc::as_ptr(subscriber), *place));
+            found.dedup_by_key(|(subscriber, place)| (Arc::as_ptr(subscriber), *place));
+            found.retain(|(subscriber, place)| subscriber.takes(&group[*place]));
+            for theirs in found.chunk_by(|(first, _), (second, _)| Arc::ptr_eq(first, second)) {
+                let (subscriber, _) = theirs[0];
+                subscriber.outbox.push(subscriber.tag, theirs.iter().map(|(_, place)| group[*place].clone()));
+            }
+            found.clear();
+        }
+    }
+
+    pub fn note_gap(&self) {
+        self.lock().values(&mut |subscriber| subscriber.outbox.note_gap());
+    }
+}

@@ -1,0 +1,22 @@
+-- The catalog is every channel and link. Each change gets the next version, so that a process can catch up.
+
+-- A link's name is the only kind that starts with a line break.
+local function link_name(pair) return '\n' .. pair end
+
+local function note_change(name, is_removed)
+  redis.call('HSETNX', keys.catalog, 'generation', whole(now_us))
+  redis.call('ZADD', keys.catalog_changes, redis.call('HINCRBY', keys.catalog, 'version', 1), name)
+  redis.call(is_removed and 'SADD' or 'SREM', keys.tombstones, name)
+end
+
+-- Without the tombstones a reader cannot catch up, so a new generation makes it read everything again.
+local function tidy_catalog()
+  local MOST_TOMBSTONES = 1000
+  if redis.call('EXISTS', keys.channels, keys.links) == 0 then
+    redis.call('DEL', keys.catalog, keys.catalog_changes, keys.tombstones)
+  elseif redis.call('SCARD', keys.tombstones) > MOST_TOMBSTONES then
+    call_with(redis.call('SMEMBERS', keys.tombstones), 'ZREM', keys.catalog_changes)
+    redis.call('DEL', keys.tombstones)
+    redis.call('HSET', keys.catalog, 'generation', whole(now_us))
+  end
+end

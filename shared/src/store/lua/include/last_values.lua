@@ -1,0 +1,55 @@
+-- Keeps topics' last values. Frames come far too often to save each one, so from its fifth write within a second a
+-- resource's value changes in memory only, and `save.lua` writes whatever it then is to disk a moment later.
+local QUIET_WRITES, WINDOW_MS, TIME_BYTES = 4, 1000, 8
+
+local has_tree = redis.call('EXISTS', keys.nodes) == 1
+local node_kinds, last_values = {}, {}
+local saved_topics, recent_writes = {}, {}
+local packed_now = struct.pack('>d', now_ms)
+
+local function kind_of(topic)
+  if has_tree and node_kinds[topic] == nil then node_kinds[topic] = redis.call('HGET', keys.nodes, topic) end
+  return node_kinds[topic]
+end
+
+-- Notes a write, and tells whether it is one too many to save at once.
+local function is_hot(topic)
+  local times = recent_writes[topic] or redis.call('HGET', keys.recent_writes, topic) or ''
+  local is_full = #times == QUIET_WRITES * TIME_BYTES
+  recent_writes[topic] = (is_full and string.sub(times, TIME_BYTES + 1) or times) .. packed_now
+  return is_full and now_ms - struct.unpack('>d', times) < WINDOW_MS
+end
+
+local function set_last_value(topic, record, may_wait)
+  last_values[topic] = record
+  if kind_of(topic) == BLANK then
+    redis.call('HSET', keys.nodes, topic, WRITTEN)
+    node_kinds[topic] = WRITTEN
+  end
+  if not (may_wait and is_hot(topic)) then saved_topics[topic] = true end
+end
+
+-- Returns whether it saved any, and whether any wait to be saved.
+local function write_last_values()
+  local saved, names, unsaved, unsaved_names, times = {}, {}, {}, {}, {}
+  for topic, record in pairs(last_values) do
+    if saved_topics[topic] then
+      saved[#saved + 1], saved[#saved + 2] = topic, record
+      names[#names + 1], names[#names + 2] = '0', topic
+    else
+      unsaved[#unsaved + 1], unsaved[#unsaved + 2] = topic, record
+      unsaved_names[#unsaved_names + 1] = topic
+    end
+  end
+  for topic, packed in pairs(recent_writes) do times[#times + 1], times[#times + 2] = topic, packed end
+  call_with(saved, 'HSET', keys.last_values)
+  call_with(names, 'ZADD', keys.topics)
+  if #times > 0 then
+    in_memory_only(function()
+      call_with(times, 'HSET', keys.recent_writes)
+      call_with(unsaved, 'HSET', keys.last_values)
+      call_with(unsaved_names, 'SADD', keys.unsaved)
+    end)
+  end
+  return #saved > 0, #unsaved > 0
+end

@@ -1,0 +1,37 @@
+-- Links or unlinks two resources.
+-- Arguments: source, destination, `link` or `unlink`. Returns `done`, `missing`, `cycle` or `too_many`.
+local MOST_LINKS = 10000
+
+local source, destination, links = next_argument(), next_argument(), next_argument() == 'link'
+local pair, reversed = source .. '\n' .. destination, destination .. '\n' .. source
+local exists = redis.call('ZSCORE', keys.links, pair)
+
+local function leads_to_source()
+  local is_seen, waiting = { [destination] = true }, { destination }
+  while #waiting > 0 do
+    local from = table.remove(waiting)
+    if from == source then return true end
+    for _, onward in ipairs(starting_with(keys.links, from .. '\n')) do
+      local to = string.sub(onward, #from + 2)
+      if not is_seen[to] then is_seen[to], waiting[#waiting + 1] = true, to end
+    end
+  end
+  return false
+end
+
+if links then
+  local kinds = redis.call('HMGET', keys.nodes, source, destination)
+  if not (is_resource(kinds[1]) and is_resource(kinds[2])) then return 'missing' end
+  if exists then return 'done' end
+  if redis.call('ZCARD', keys.links) >= MOST_LINKS then return 'too_many' end
+  if leads_to_source() then return 'cycle' end
+  redis.call('ZADD', keys.links, 0, pair)
+  redis.call('ZADD', keys.backlinks, 0, reversed)
+else
+  if not exists then return 'missing' end
+  redis.call('ZREM', keys.links, pair)
+  redis.call('ZREM', keys.backlinks, reversed)
+end
+note_change(link_name(pair), not links)
+tidy_catalog()
+return 'done'

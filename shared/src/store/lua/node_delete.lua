@@ -1,0 +1,39 @@
+-- Deletes a resource, or a directory and all below it, with their values and links, and ends their streams.
+-- Arguments: its path, and whether it may be a directory. Returns `deleted`, `missing` or `directory`.
+local path, may_recurse = next_argument(), next_argument() == '1'
+local kind = redis.call('HGET', keys.nodes, path)
+if not kind then return 'missing' end
+if kind == DIRECTORY and not may_recurse then return 'directory' end
+
+local paths, resources = starting_with(keys.tree, path .. '/'), {}
+paths[#paths + 1] = path
+for _, doomed in ipairs(paths) do
+  if is_resource(redis.call('HGET', keys.nodes, doomed)) then
+    resources[#resources + 1] = doomed
+    add_live(doomed, '', '')
+  end
+end
+
+local function unlink(source, destination)
+  if redis.call('ZREM', keys.links, source .. '\n' .. destination) == 1 then
+    redis.call('ZREM', keys.backlinks, destination .. '\n' .. source)
+    note_change(link_name(source .. '\n' .. destination), true)
+  end
+end
+
+for _, start in ipairs({ path .. '\n', path .. '/' }) do
+  for _, pair in ipairs(starting_with(keys.links, start)) do unlink(string.match(pair, '^(.-)\n(.*)$')) end
+  for _, pair in ipairs(starting_with(keys.backlinks, start)) do
+    local destination, source = string.match(pair, '^(.-)\n(.*)$')
+    unlink(source, destination)
+  end
+end
+tidy_catalog()
+
+call_with(resources, 'HDEL', keys.last_values)
+call_with(resources, 'ZREM', keys.topics)
+call_with(resources, 'HDEL', keys.recent_writes)
+call_with(paths, 'HDEL', keys.nodes)
+call_with(paths, 'ZREM', keys.tree)
+write_live()
+return 'deleted'

@@ -1,0 +1,107 @@
+//! Where a publication's messages go, and the arguments that tell `lua/publish.lua` so.
+
+use std::sync::Arc;
+
+use redis::Cmd;
+
+use super::{Catalog, Origin, Publication};
+use crate::{
+    id::Id,
+    pubsub::{Channel, Message, Outlet},
+    store::PARTITION,
+    units::Size,
+};
+
+/// What one publish may come to, over all its channels and links: a script holds up everything else while it runs.
+pub(super) const MOST_COPIES: usize = 100_000;
+pub(super) const MOST_COPIED_BYTES: Size = Size::mib(128);
+
+pub(super) struct Routed {
+    publication: Arc<Publication>,
+    /// Each message, followed by its copies down the links.
+    messages: Vec<(Message, Vec<Arc<Channel>>)>,
+    pub copies: usize,
+    pub bytes: usize,
+}
+
+impl Routed {
+    pub fn new(catalog: &Catalog, publication: Arc<Publication>) -> Self {
+        let mut routed = Self { publication: publication.clone(), messages: Vec::new(), copies: 0, bytes: 0 };
+        for message in &publication.messages {
+            routed.add(catalog, message.clone());
+            for destination in catalog.linked_from(&message.record.topic) {
+                if !routed.is_too_large() {
+                    (routed.copies, routed.bytes) = (routed.copies + 1, routed.bytes + message.record.bytes.len());
+                    let record = Arc::new(message.record.copied_to(Id::new(PARTITION), destination.clone()));
+                    routed.add(catalog, Message { record, came_from: None, ..message.clone() });
+                }
+            }
+            if routed.is_too_large() {
+                break;
+            }
+        }
+        routed
+    }
+
+    fn add(&mut self, catalog: &Catalog, message: Message) {
+        let channels: Vec<_> = catalog.route(&message).into_iter().cloned().collect();
+        if !channels.is_empty() {
+            self.copies += channels.len();
+            self.bytes += channels.len() * message.record.json().len();
+        }
+        self.messages.push((message, channels));
+    }
+
+    pub fn is_too_large(&self) -> bool {
+        self.copies > MOST_COPIES || self.bytes > MOST_COPIED_BYTES.0
+    }
+
+    /// Whether it has more for this channel than that could ever hold.
+    pub fn overwhelms(&self, channel: &Channel) -> bool {
+        self.messages.iter().filter(|(_, channels)| channels.iter().any(|other| other.id == channel.id)).count() as u64
+            > channel.capacity
+    }
+
+    pub fn channel(&self, id: &str) -> Option<Arc<Channel>> {
+        self.messages.iter().flat_map(|(_, channels)| channels).find(|channel| id.parse() == Ok(channel.id)).cloned()
+    }
+
+    /// One that is too large goes as an empty request, which still has the catalog checked.
+    pub fn write(&self, command: &mut Cmd) {
+        if !self.is_too_large() {
+            match &self.publication.origin {
+                Origin::Caller => &mut *command,
+                Origin::Resource => command.arg("resource"),
+                Origin::Requester(id, wait) => command.arg("await").arg(id.to_string()).arg(wait.0),
+                Origin::Internal => command.arg("internal"),
+                Origin::Job { token, id } => command.arg("internal").arg("once").arg(&**token).arg(id.to_string()),
+            };
+            self.messages.iter().for_each(|(message, channels)| write_message(command, message, channels));
+        }
+        command.arg("end");
+    }
+}
+
+fn write_message(command: &mut Cmd, Message { record, trail, note, .. }: &Message, channels: &[Arc<Channel>]) {
+    let topic = record.topic.as_str();
+    if let Some(request) = record.topic.replies_to() {
+        command.arg("reply").arg(request.to_string()).arg(&record.json()[..]);
+        return;
+    }
+    command.arg("event").arg(topic).arg(&record.bytes[..]);
+    if let Some(note) = note {
+        command.arg("note").arg(&**note);
+    }
+    if !channels.is_empty() && record.json().as_ptr() != record.bytes.as_ptr() {
+        command.arg("json").arg(&record.json()[..]);
+    }
+    for channel in channels {
+        let mut id = [0; 36];
+        match channel.outlet {
+            Outlet::Poll { .. } => _ = command.arg("queue").arg(channel.id.text(&mut id)),
+            _ => channel
+                .job(topic, record.json().clone(), trail.clone(), None)
+                .write(command.arg("job").arg(channel.id.text(&mut id))),
+        }
+    }
+}
