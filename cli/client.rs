@@ -4,7 +4,7 @@ use std::{error::Error, time::Duration};
 
 use anyhow::{Context, anyhow, bail};
 use http::Method;
-use relayer_shared::{mask::Mask, secret::Secret, tls};
+use relayer_shared::{mask::Mask, secret::Secret, tls::Trust};
 use serde_json::Value;
 use url::Url;
 
@@ -75,5 +75,5 @@ impl Client {
 fn http_client() -> anyhow::Result<reqwest::Client> {
     // A redirect or a proxy would be handed the token.
     let client = reqwest::Client::builder().redirect(reqwest::redirect::Policy::none()).no_proxy();
-    Ok(client.tls_backend_preconfigured(tls::client_config(None)?).timeout(TIMEOUT).build()?)
+    Ok(client.tls_backend_preconfigured(Trust::new(None)?.client_config(None)?).timeout(TIMEOUT).build()?)
 }

@@ -92,4 +92,7 @@ def main(port: int = 3002, frames: int = 20 * FRAMES_A_SECOND) -> None:
 
 
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+    try:
+        main(*map(int, sys.argv[1:]))
+    except ConnectionRefusedError:
+        sys.exit("Nothing listens on that port. Start Relayer with: make run ARGS='--beacon-tcp 3002'")

@@ -12,4 +12,4 @@ tr -d '\n' <"$store/script.rs" | tr ';' '\n' | sed -n 's/.*= "\([a-z_]*\)" using
   done
 
 # 211: no script uses all that its includes define.
-luacheck --quiet --no-color --std lua51 --read-globals redis struct cmsgpack KEYS ARGV --ignore 211 -- "$joined"
+luacheck --quiet --no-color --max-line-length 130 --std lua51 --read-globals redis struct cmsgpack KEYS ARGV --ignore 211 -- "$joined"

@@ -167,10 +167,9 @@ async fn the_lighthouse_client_works_unchanged() {
     player.link(&model, &["screen"]).await.unwrap();
 
     let mut frames = viewer.stream_model().await.unwrap();
+    assert_eq!(frames.next().await.unwrap().unwrap().payload, Model::Frame(Frame::empty()));
     player.put_model(Frame::fill(Color::RED)).await.unwrap();
-    for expected in [Frame::empty(), Frame::fill(Color::RED)] {
-        assert_eq!(frames.next().await.unwrap().unwrap().payload, Model::Frame(expected));
-    }
+    assert_eq!(frames.next().await.unwrap().unwrap().payload, Model::Frame(Frame::fill(Color::RED)));
     assert_eq!(viewer.get::<Model>(&["screen"]).await.unwrap().payload, Model::Frame(Frame::fill(Color::RED)));
     let tree: DirectoryTree = viewer.list(&["user"]).await.unwrap().payload;
     assert!(tree.entries["ann"].as_ref().unwrap().entries["model"].is_none());

@@ -28,6 +28,9 @@ async fn each_verb_needs_its_permission_on_its_path() {
     ] {
         assert_eq!(ann.status(verb, destination, Beacon::path(source)).await, status, "{verb} {destination}");
     }
+    ann.ok("LINK", "user/ann/model", Beacon::path("user/bob/public")).await;
+    admin.ok("LINK", "user/bob/private", Beacon::path("user/ann/model")).await;
+    ann.ok("UNLINK", "user/bob/private", Beacon::path("user/ann/model")).await;
     let users = Beacon::map([("ann", Beacon::map([("model", NIL)])), ("bob", Beacon::map([("public", NIL)]))]);
     assert_eq!(ann.ok("LIST", "/", NIL).await, Beacon::map([("user", users)]));
 

@@ -174,3 +174,41 @@ async fn a_write_that_meets_a_full_channel_is_refused_whole() {
     assert_eq!((&refusal["RNUM"], client.get("r").await), (&429.into(), 1.into()));
     assert_contains(refusal["WARNINGS"][0].as_str().unwrap(), "channel slot");
 }
+
+#[tokio::test]
+async fn a_repeated_stream_takes_its_place_among_the_updates() {
+    let system = System::start().await;
+    let mut client = system.api.beacon().await;
+    client.ok("POST", "r", 0).await;
+    client.stream(1, "r").await;
+    for round in 0..10 {
+        for number in 1..=5 {
+            client.send(0, "PUT", "r", number).await;
+        }
+        if round % 2 == 1 {
+            client.send(0, "DELETE", "r", NIL).await;
+            client.send(0, "POST", "r", 5).await;
+        }
+        client.send(1, "STREAM", "r", NIL).await;
+        client.send(0, "PUT", "r", 6).await;
+        let mut values = Vec::new();
+        while values.last() != Some(&6) {
+            let message = client.receive().await;
+            values.extend(message["PAYL"].as_u64().filter(|_| message["REID"] == 1.into()));
+        }
+        assert_eq!(values, [1, 2, 3, 4, 5, 5, 6]);
+    }
+}
+
+#[tokio::test]
+async fn a_write_with_more_copies_than_the_feed_can_carry_is_refused() {
+    let system = System::start().await;
+    let mut client = system.api.beacon().await;
+    client.ok("CREATE", "source", NIL).await;
+    for number in 0..40 {
+        client.ok("CREATE", &format!("copy/{number}"), NIL).await;
+        client.ok("LINK", &format!("copy/{number}"), Beacon::path("source")).await;
+    }
+    let answer = client.call(0, "PUT", "source", vec![0u8; 1_000_000]).await;
+    assert_contains(answer["WARNINGS"][0].as_str().unwrap(), "over all its links");
+}

@@ -1,7 +1,4 @@
-use std::{sync::Arc, time::Duration};
-
-use rustls::{ServerConfig, pki_types::PrivateKeyDer};
-use tokio_rustls::TlsAcceptor;
+use std::time::Duration;
 
 use crate::harness::*;
 
@@ -103,11 +100,7 @@ async fn a_response_that_drips_for_ever_ends_at_the_timeout() {
 #[tokio::test]
 async fn https_is_verified_and_a_ca_file_adds_roots() {
     let issued = rcgen::generate_simple_self_signed(["localhost".to_owned()]).unwrap();
-    let key = PrivateKeyDer::Pkcs8(issued.signing_key.serialize_der().into());
-    let tls = ServerConfig::builder_with_provider(Arc::new(rustls::crypto::aws_lc_rs::default_provider()));
-    let tls = tls.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
-    let tls = TlsAcceptor::from(Arc::new(tls.with_single_cert(vec![issued.cert.der().clone()], key).unwrap()));
-    let target = Target::start("127.0.0.1", Some(tls), |_| Act::status(200)).await;
+    let target = Target::secure(&issued.cert, &issued.signing_key).await;
     let by_name = format!("https://localhost:{}", target.port);
 
     assert_eq!(System::start().await.api.outcome_of(&by_name, &[STATUS]).await["error"], "CERT_UNTRUSTED(tls)");

@@ -92,3 +92,30 @@ async fn in_shared_mode_the_first_message_has_the_token() {
     let (_listener, open) = system.redis.listener(&["--allow-anonymous"]).await;
     open.mpss_subscriber(&["a/#"]).await;
 }
+
+#[tokio::test]
+async fn a_publish_that_outlasts_the_redis_timeout_is_published_once() {
+    let system = System::with(&["--redis-timeout", "300ms"], &[]).await;
+    let (channel, mut publisher) = (system.api.channel("n", "c", json!({})).await, system.api.mpss().await);
+    publisher.send(json!({"data": {"n": 0}})).await;
+    system.api.channel_with_depth("c", 1).await;
+    system.redis.process.signal(Signal::STOP);
+    publisher.send(json!({"data": {"n": 1}})).await;
+    system.listener.prints("trying again").await;
+    system.redis.process.signal(Signal::CONT);
+    publisher.send(json!({"data": {"n": 2}})).await;
+    until("Redis is back", async || system.api.get("/channels").await.status == 200).await;
+    assert_eq!(numbers(&system.api.gather(&channel, 3).await), [0, 1, 2]);
+}
+
+#[tokio::test]
+async fn in_shared_mode_a_silent_stranger_is_closed_and_a_silent_user_is_not() {
+    let system = System::with(&["--token", "a-token-of-some-length", "--header-timeout", "300ms"], &[]).await;
+    let admin = system.api.with_token("a-token-of-some-length");
+    let mut subscriber = admin.mpss_subscriber(&["n"]).await;
+    assert_contains(&system.api.mpss().await.error().await, "--header-timeout");
+    let mut beacon = tokio::net::TcpStream::connect(("127.0.0.1", admin.beacon_port)).await.unwrap();
+    assert!(tokio::time::timeout(DEADLINE, tokio::io::AsyncReadExt::read_u8(&mut beacon)).await.unwrap().is_err());
+    admin.with_token("a-token-of-some-length").publish("n", 1).await;
+    assert_eq!(subscriber.receive().await["n"], 1);
+}

@@ -100,3 +100,27 @@ async fn a_bad_entry_is_refused() {
         assert!(refusal.contains(cause) && !refusal.contains("hunter2"), "{refusal}");
     }
 }
+
+#[tokio::test]
+async fn a_flood_at_qos_0_beside_outgoing_messages_stops_neither() {
+    let broker = Mosquitto::start().await;
+    let config = broker.bridge("subscribe = '+/q'\npublish = 'out'");
+    let system = System::with(&[], &["--config", config.path()]).await;
+    broker.has_subscriptions(1).await;
+    system.api.channel("in/q", "c", json!({})).await;
+    broker.publish(" $sys/q", "not ours").await;
+    let port = broker.port.to_string();
+    let flood = |qos, count| {
+        Process::spawn(
+            "mosquitto_pub",
+            &["-h", "127.0.0.1", "-p", &port, "-t", "in/q", "-m", "1", "-q", qos, "--repeat", count],
+        )
+    };
+    let _floods = [flood("0", "900"), flood("1", "50")];
+    system.api.publish_all("out", 0..1000).await;
+
+    system.api.channel_with_depth("c", 950).await;
+    system.api.channel_with_depth("mqtt", 0).await;
+    system.consumer.prints("starts or ends with a space").await;
+    assert_contains(&system.api.try_publish("out/\u{ffff}", 1).await.errors(400), "non-characters");
+}

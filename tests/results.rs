@@ -79,7 +79,7 @@ async fn a_response_of_exactly_the_limit_is_whole() {
 
 #[tokio::test]
 async fn a_finished_and_expired_job_leaves_nothing_in_redis() {
-    let system = System::with(&[], &["--result-ttl", "300ms", "--dead-ttl", "300ms"]).await;
+    let system = System::with(&[], &["--result-ttl", "300ms", "--dead-ttl", "300ms", "--lane-idle", "300ms"]).await;
     let target = Target::scripted(|request| if request.attempt == 1 { Act::HangUp } else { Act::status(200) }).await;
     let callback = Target::ok().await;
     let policies = [BODY, ("x-relayer-retry", "1"), ("x-relayer-httpcallback", &callback.url)];

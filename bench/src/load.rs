@@ -26,6 +26,15 @@ impl Request {
         Self { number_start: bytes.len() - body_bytes, bytes }
     }
 
+    /// A relay whose number is the value of its last header.
+    pub fn numbered_header(target_port: u16, headers: &str) -> Self {
+        let number = "0".repeat(NUMBER_DIGITS);
+        let bytes =
+            post("/", &format!("x-relayer-host: http://127.0.0.1:{target_port}/\r\n{headers}: {number}\r\n"), &number);
+        let number_start = bytes.windows(NUMBER_DIGITS).position(|part| part == number.as_bytes()).unwrap_or(0);
+        Self { bytes, number_start }
+    }
+
     /// The number goes where `body` has its first `#`.
     pub fn json(path: &str, body: &str) -> Self {
         let bytes = post(path, "", body);

@@ -21,6 +21,9 @@ struct Options {
     /// Requests in one round
     #[arg(long, default_value = "200000")]
     requests: usize,
+    /// A folder with the binaries of another build, which `controls` measures too
+    #[arg(long)]
+    baseline: Option<std::path::PathBuf>,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -37,6 +40,8 @@ enum Scenario {
     Topics,
     /// The delay of Beacon frames, beside NATS over WebSocket
     Frames,
+    /// The rate of plain relays beside delayed jobs and throttled lanes
+    Controls,
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -51,6 +56,7 @@ async fn main() -> anyhow::Result<()> {
             Scenario::History => scenarios::history::run(&options).await?,
             Scenario::Topics => scenarios::topics::run(&options).await?,
             Scenario::Frames => scenarios::frames::run(&options).await?,
+            Scenario::Controls => scenarios::controls::run(&options).await?,
         }
     }
     Ok(())

@@ -92,6 +92,10 @@ impl Deployment {
 
     /// Redis with `appendfsync always`, a listener and a consumer, which both get `flags`.
     pub async fn relayer(flags: &[&str]) -> anyhow::Result<Self> {
+        Self::relayer_from(&std::env::current_exe()?.with_file_name(""), flags).await
+    }
+
+    pub async fn relayer_from(binaries: &Path, flags: &[&str]) -> anyhow::Result<Self> {
         let (mut deployment, redis_port) = (Self::empty()?, free_port()?);
         let (port, url) = (redis_port.to_string(), format!("redis://127.0.0.1:{redis_port}"));
         let durable = ["--appendonly", "yes", "--appendfsync", "always", "--save", "", "--bind", "127.0.0.1"];
@@ -102,12 +106,12 @@ impl Deployment {
         )?;
         listening(redis_port).await?;
 
-        let (program, listen) = (std::env::current_exe()?, deployment.port.to_string());
+        let listen = deployment.port.to_string();
         let flags = [&["--redis-url", &url, "--log-level", "error"], flags].concat();
-        let consumer = Server::spawn("consumer", program.with_file_name("relayer-consumer"), &flags)?;
+        let consumer = Server::spawn("consumer", binaries.join("relayer-consumer"), &flags)?;
         let listener = Server::spawn(
             "listener",
-            program.with_file_name("relayer-listener"),
+            binaries.join("relayer-listener"),
             &[&flags[..], &["--listen", &listen]].concat(),
         )?;
         (deployment.servers, deployment.redis_url) = (vec![listener, consumer, redis], url);

@@ -1,3 +1,4 @@
+use relayer_consumer::Config;
 use relayer_handlers::Handlers;
 
 use crate::{Process, config::Tables, signals};
@@ -18,15 +19,10 @@ pub struct Consumer {
 
 impl Consumer {
     pub async fn run(&self, tables: Tables) -> anyhow::Result<()> {
+        let keyring = tables.keyring(&self.shared)?;
         let handlers = Handlers::new(self.history.clone(), tables.handlers)?;
-        let consuming = relayer_consumer::start(
-            self.settings.clone(),
-            &self.shared,
-            &handlers,
-            tables.bridges,
-            signals::stopping()?,
-        )
-        .await?;
+        let config = Config { settings: self.settings.clone(), handlers, bridges: tables.bridges, keyring };
+        let consuming = relayer_consumer::start(config, &self.shared, signals::stopping()?).await?;
         Ok(tokio::spawn(consuming).await?)
     }
 }

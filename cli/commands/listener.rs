@@ -18,8 +18,9 @@ pub struct Listener {
 
 impl Listener {
     pub async fn run(&self, tables: Tables) -> anyhow::Result<()> {
+        let keyring = tables.keyring(&self.shared)?;
         let handlers = Handlers::new(self.history.clone(), tables.handlers)?;
-        let listener = relayer_listener::Listener::bind(self.settings.clone(), tables.users)?;
+        let listener = relayer_listener::Listener::bind(self.settings.clone(), tables.users, &keyring)?;
         Ok(tokio::spawn(listener.start(&self.shared, &handlers, signals::stopping()?).await?).await?)
     }
 }

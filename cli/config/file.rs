@@ -9,7 +9,7 @@ use anyhow::{Context, anyhow, bail, ensure};
 use relayer_consumer::BridgeEntry;
 use relayer_handlers::HandlerEntry;
 use relayer_listener::UserEntry;
-use relayer_shared::suggest::nearest;
+use relayer_shared::{settings::Settings, signing::Keyring, suggest::nearest};
 use serde::de::DeserializeOwned;
 use toml::{Table, Value};
 
@@ -24,6 +24,12 @@ pub struct Tables {
     pub users: Vec<UserEntry>,
     pub handlers: Vec<HandlerEntry>,
     pub bridges: Vec<BridgeEntry>,
+}
+
+impl Tables {
+    pub fn keyring(&self, shared: &Settings) -> anyhow::Result<Keyring> {
+        Keyring::new(&shared.signing_secret, self.users.iter().map(UserEntry::signing_keys))
+    }
 }
 
 #[derive(Default)]

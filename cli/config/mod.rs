@@ -9,7 +9,10 @@ use anyhow::{Context, anyhow, bail};
 use clap::{Arg, ArgAction, ArgMatches, Command, CommandFactory, Parser, parser::ValueSource};
 use file::ConfigFile;
 pub use file::Tables;
-use relayer_shared::{suggest::likely_meant, units::list_items};
+use relayer_shared::{
+    suggest::likely_meant,
+    units::{list_items, truth},
+};
 
 use crate::Relayer;
 
@@ -56,6 +59,8 @@ pub fn given_flags<P: Parser>(except: &[&str]) -> Vec<String> {
             }
             _ => variable(&variable_name(key(setting))).into_iter().flatten().collect(),
         };
+        let values =
+            if key(setting).contains("secret") { values.iter().map(|_| "***".to_owned()).collect() } else { values };
         if values.is_empty() { Vec::new() } else { flags(setting, &values).unwrap_or_default() }
     });
     given.collect()
@@ -153,14 +158,6 @@ fn flags(setting: &Arg, values: &[String]) -> anyhow::Result<Vec<String>> {
     match alone.try_get_matches_from(&flags) {
         Ok(_) => Ok(flags),
         Err(error) => Err(anyhow!(error.source().map_or_else(|| choices(setting), ToString::to_string))),
-    }
-}
-
-fn truth(text: &str) -> Option<bool> {
-    match text.to_lowercase().as_str() {
-        "true" | "yes" | "on" | "1" => Some(true),
-        "false" | "no" | "off" | "0" => Some(false),
-        _ => None,
     }
 }
 

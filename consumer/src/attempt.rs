@@ -13,6 +13,7 @@ use relayer_shared::{
     job::{Job, PREVIEW_BYTES},
     lane::Lane,
     outcome::Response,
+    signing::SigningKey,
     store::Ticket,
     units::Millis,
 };
@@ -54,11 +55,17 @@ impl Courier {
         Self { clients, budget, max_response, turns: Mutex::default() }
     }
 
-    pub async fn attempt(&self, ticket: &Ticket, job: &Job, wanted: Wanted) -> Result<Answer, Failure> {
+    pub async fn attempt(
+        &self,
+        ticket: &Ticket,
+        job: &Job,
+        keys: &[SigningKey],
+        wanted: Wanted,
+    ) -> Result<Answer, Failure> {
         let deadline = Instant::now() + job.policy.timeout.duration();
-        let request = outgoing::request(ticket.id, job).map_err(|corrupt| Failure::Final(corrupt.to_string()))?;
+        let request = outgoing::request(ticket.id, job, keys).map_err(|corrupt| Failure::Final(corrupt.to_string()))?;
         let send = async {
-            let client = self.clients.for_target(job.mode, request.url()).await?;
+            let client = self.clients.for_job(job, request.url()).await?;
             Ok::<_, Failure>(client.execute(request).await?)
         };
         let mut reply = timeout_at(deadline, send).await.map_err(|_| Failure::timeout("request"))??;
@@ -67,7 +74,13 @@ impl Courier {
         let retry_after = reply.headers().get(RETRY_AFTER).and_then(|value| retry_after(value.to_str().ok()?));
         let headers = wanted.headers.then(|| reply.headers().iter().collect());
         let (body, truncated) = self.read_body(&ticket.lane, &mut reply, wanted.body.unwrap_or(0), deadline).await?;
-        let response = Response { status, headers, body: wanted.body.map(|_| body), truncated };
+        let response = Response {
+            status,
+            headers,
+            body: wanted.body.map(|_| body),
+            truncated,
+            wants_base64: job.policy.extras().wants_base64,
+        };
         Ok(Answer { response, retry_after })
     }
 

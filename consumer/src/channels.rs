@@ -85,6 +85,7 @@ impl Worker {
         mut content: Content,
     ) -> Decision {
         (job.url, job.mode, job.policy.timeout) = (push.next_webhook().to_owned(), channel.mode, push.timeout);
+        job.signer = channel.signer;
         // A pipeline carries `reply_to` along, and its last stage replies.
         let answer_to = push.to.clone().or_else(|| content.reply_to.take());
         let wanted = match answer_to {
@@ -92,7 +93,7 @@ impl Worker {
             None if terms.is_recorded => Wanted::PREVIEW,
             None => Wanted { headers: false, body: None },
         };
-        let mut decision = verdict::of_push(push.retry(), ticket, self.courier.attempt(ticket, job, wanted).await);
+        let mut decision = verdict::of_push(push.retry(), ticket, self.attempt(ticket, job, &push.keys, wanted).await);
         if let (Some(to), Outcome { response: Some(response), error: None }) = (answer_to, &decision.outcome) {
             match answer_data(response, push.to.is_some()) {
                 Ok(None) => {}

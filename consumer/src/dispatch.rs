@@ -5,6 +5,7 @@ use std::{collections::VecDeque, sync::Arc, time::Duration};
 use relayer_shared::{
     budget::SMALL_BODY,
     mask::Mask,
+    settings::Settings,
     store::{Capacity, Claim, Claimant, Hint, Settlement, Store, StoreError, Watch},
     units::Millis,
 };
@@ -15,7 +16,6 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    Settings,
     finished::Finished,
     leases::{Lease, Leases},
     work::{Terms, Worker},
@@ -52,8 +52,8 @@ pub struct Dispatcher {
 impl Dispatcher {
     pub fn new(
         store: Store,
-        settings: &Settings,
-        mask: Mask,
+        lease: Millis,
+        shared: &Settings,
         worker: Arc<Worker>,
         leases: Arc<Leases>,
         capacity: Capacity,
@@ -61,9 +61,9 @@ impl Dispatcher {
         Self {
             work: store.watch(Hint::Work, None),
             store,
-            claimant: Claimant { name: process_name().into(), lease: settings.lease },
-            result_ttl: settings.result_ttl,
-            mask,
+            claimant: Claimant { name: process_name().into(), lease },
+            result_ttl: shared.result_ttl,
+            mask: shared.mask(),
             worker,
             leases,
             capacity,

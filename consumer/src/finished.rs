@@ -10,6 +10,7 @@ use relayer_shared::{
     outcome::Outcome,
     policy::Persistence,
     store::{Claimant, Kind, Settlement, Ticket, Verdict},
+    view::NO_TOPIC,
 };
 
 use crate::{
@@ -34,12 +35,14 @@ impl Finished {
     }
 
     pub fn settlement(&self, claimant: &Claimant, mask: &Mask) -> Settlement {
-        let Self { ticket, job, decision: Decision { outcome, next, is_refused, sequel }, .. } = self;
+        let Self { ticket, job, decision: Decision { outcome, next, is_refused, is_unreached, sequel }, .. } = self;
         let brief = || outcome.kept(Persistence::Status);
         let verdict = match *next {
             Next::Retry(wait) => Verdict::Retry(wait),
             Next::Postpone(wait) => Verdict::Postpone(wait),
-            Next::End if outcome.error.is_some() => Verdict::Dead(brief()),
+            Next::End if outcome.error.is_some() => {
+                Verdict::Dead(brief(), job.as_ref().and_then(|job| job.topic.as_deref()).unwrap_or(NO_TOPIC).to_owned())
+            }
             Next::End | Next::Cancel => Verdict::Done,
         };
         let has_ended = *next == Next::End;
@@ -57,6 +60,7 @@ impl Finished {
             result,
             sequels: callbacks.chain(sequel.clone()).collect(),
             is_refused: *is_refused,
+            is_unreached: *is_unreached,
             parent: job.as_ref().and_then(Job::parent).map(|parent| (parent.id, brief())),
         }
     }
@@ -88,14 +92,17 @@ impl Finished {
 
     pub fn log(&self) {
         let (id, attempts, lane) = (self.ticket.id, self.ticket.attempts + 1, self.ticket.lane.as_str());
+        let trace_id = self.job.as_ref().and_then(|job| job.policy.extras().trace_id.as_deref());
         match (self.decision.next, self.decision.outcome.error.as_deref()) {
-            (Next::Retry(wait), error) => tracing::debug!(%id, lane, attempts, error, %wait, "will retry"),
-            (Next::Postpone(wait), _) => tracing::debug!(%id, lane, %wait, "postponed"),
-            (Next::Cancel, error) => tracing::debug!(%id, lane, error, "cancelled"),
-            (Next::End, Some(error)) => {
-                tracing::warn!(%id, lane, attempts, error, "failed for good; kept as a dead letter")
+            (Next::Retry(wait), error) => {
+                tracing::debug!(%id, traceID = trace_id, lane, attempts, error, %wait, "will retry")
             }
-            (Next::End, None) => tracing::debug!(%id, lane, attempts, "delivered"),
+            (Next::Postpone(wait), _) => tracing::debug!(%id, traceID = trace_id, lane, %wait, "postponed"),
+            (Next::Cancel, error) => tracing::debug!(%id, traceID = trace_id, lane, error, "cancelled"),
+            (Next::End, Some(error)) => {
+                tracing::warn!(%id, traceID = trace_id, lane, attempts, error, "failed for good; kept as a dead letter")
+            }
+            (Next::End, None) => tracing::debug!(%id, traceID = trace_id, lane, attempts, "delivered"),
         }
     }
 }

@@ -30,22 +30,33 @@ use relayer_handlers::{Handlers, mongo::Database};
 use relayer_shared::{
     budget::Budget,
     open_files,
+    signing::Keyring,
     store::{Capacity, Hint, Holding, Publisher, Store},
+    target,
+    tls::Trust,
 };
 pub use settings::Settings;
 use tokio::task::JoinSet;
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use work::Worker;
 
+pub struct Config {
+    pub settings: Settings,
+    pub handlers: Handlers,
+    pub bridges: Vec<BridgeEntry>,
+    pub keyring: Keyring,
+}
+
 /// Connects to Redis. The future that it returns works until `stopping`, then drains and hands the rest back.
 pub async fn start(
-    settings: Settings,
+    Config { settings, handlers, bridges, keyring }: Config,
     shared: &relayer_shared::settings::Settings,
-    handlers: &Handlers,
-    bridges: Vec<BridgeEntry>,
     stopping: CancellationToken,
 ) -> anyhow::Result<impl Future<Output = ()> + use<>> {
     let brokers = Broker::all(bridges, &shared.namespace)?;
+    let trust = Trust::new(settings.ca_file.as_deref())?;
+    let proxy =
+        settings.proxy.as_ref().map(|proxy| target::proxy(proxy.expose())).transpose().map_err(anyhow::Error::msg)?;
     let history = Database::new(&handlers.settings)?;
     let store =
         Store::open(shared, &[Hint::Work, Hint::Events, Hint::Room, Hint::News], handlers.registrations()).await?;
@@ -55,7 +66,7 @@ pub async fn start(
         own_stores.extend(history.addresses().await);
     }
     let guard = Guard::new(settings.allow_target.clone(), own_stores);
-    let clients = Clients::new(guard, settings.ca_file.as_deref())?;
+    let clients = Clients::new(guard, trust, proxy);
 
     // Half the memory is for requests, half for responses.
     let half = shared.max_buffered.0 / 2;
@@ -75,16 +86,17 @@ pub async fn start(
 
     let renewing = AbortOnDropHandle::new(tokio::spawn(leases.clone().keep_alive(store.clone(), settings.lease)));
     let tidying = AbortOnDropHandle::new(tokio::spawn(upkeep::run(store.clone(), settings.clone())));
+    let ticking = AbortOnDropHandle::new(tokio::spawn(upkeep::tick_schedules(store.clone())));
     let drained = CancellationToken::new();
     let feeder = |handler| Feeder::new(store.clone(), handler, shared.mask(), settings.lease).run(drained.clone());
     companions.extend(configured.into_iter().map(feeder));
-    let worker = Worker { courier, store: store.clone(), publisher, stopping: stopping.clone() };
-    let dispatcher = Dispatcher::new(store, &settings, shared.mask(), Arc::new(worker), leases, capacity);
+    let worker = Worker { courier, keyring, store: store.clone(), publisher, stopping: stopping.clone() };
+    let dispatcher = Dispatcher::new(store, settings.lease, shared, Arc::new(worker), leases, capacity);
     let drain_timeout = shared.drain_timeout.duration();
     Ok(async move {
         dispatcher.run(stopping, drain_timeout).await;
         drained.cancel();
         companions.join_all().await;
-        drop((renewing, tidying));
+        drop((renewing, tidying, ticking));
     })
 }

@@ -6,17 +6,24 @@ use http::{
     header::{ACCEPT_ENCODING, AUTHORIZATION, CONTENT_LENGTH},
 };
 use percent_encoding::percent_decode_str;
-use relayer_shared::{headers::RELAYER_PREFIX, id::Id, job::Job, store::CorruptRecord};
+use relayer_shared::{
+    headers::RELAYER_PREFIX,
+    id::Id,
+    job::Job,
+    moment,
+    signing::{self, SigningKey},
+    store::CorruptRecord,
+};
 use url::Url;
 
 const WEBHOOK_ID: HeaderName = HeaderName::from_static("webhook-id");
 
 /// The listener checked all that is parsed here, so only a damaged record fails.
-pub fn request(id: Id, job: &Job) -> Result<reqwest::Request, CorruptRecord> {
-    build(id, job).ok_or(CorruptRecord)
+pub fn request(id: Id, job: &Job, keys: &[SigningKey]) -> Result<reqwest::Request, CorruptRecord> {
+    build(id, job, keys).ok_or(CorruptRecord)
 }
 
-fn build(id: Id, job: &Job) -> Option<reqwest::Request> {
+fn build(id: Id, job: &Job, keys: &[SigningKey]) -> Option<reqwest::Request> {
     let method: Method = job.method.parse().ok()?;
     let mut url: Url = job.url.parse().ok()?;
     let mut headers = HeaderMap::with_capacity(12);
@@ -26,6 +33,12 @@ fn build(id: Id, job: &Job) -> Option<reqwest::Request> {
 
     if headers.get(WEBHOOK_ID).is_none_or(HeaderValue::is_empty) {
         headers.insert(WEBHOOK_ID, id.to_string().try_into().ok()?);
+    }
+    if !keys.is_empty() {
+        let timestamp = (moment::now() / 1000).to_string();
+        let signature = signing::signature(keys, headers.get(WEBHOOK_ID)?.as_bytes(), &timestamp, &job.body);
+        headers.insert("webhook-signature", signature.try_into().ok()?);
+        headers.insert("webhook-timestamp", timestamp.try_into().ok()?);
     }
     if headers.contains_key(ACCEPT_ENCODING) {
         headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));

@@ -1,6 +1,9 @@
 use std::path::PathBuf;
 
-use relayer_shared::units::{Millis, Size};
+use relayer_shared::{
+    secret::Secret,
+    units::{Millis, Size},
+};
 
 use crate::egress::Allowed;
 
@@ -16,9 +19,13 @@ pub struct Settings {
     #[arg(long, default_value = "15s", value_name = "DURATION", value_parser = Millis::at_least(Millis(100)))]
     pub lease: Millis,
 
-    /// How long a result is kept after its job ends
-    #[arg(long, default_value = "1h", value_name = "DURATION", value_parser = Millis::at_least(Millis(1)))]
-    pub result_ttl: Millis,
+    /// How long a lane must be idle before the rate, concurrency and order that callers gave it lapse
+    #[arg(long, default_value = "10m", value_name = "DURATION")]
+    pub lane_idle: Millis,
+
+    /// An HTTP proxy for all jobs, as host:port or a URL
+    #[arg(long, value_name = "ADDRESS")]
+    pub proxy: Option<Secret>,
 
     /// The most bytes read of a response body. A longer one is cut and marked
     #[arg(long, default_value = "10MiB", value_name = "SIZE", value_parser = Size::between(Size(0), Size::mib(64)))]

@@ -28,6 +28,7 @@ pub async fn run(store: Store, settings: Settings) {
             }
         }
         let _ = store.save_values().await;
+        let _ = store.lapse_lanes(settings.lane_idle).await;
         let handlers = store.tidy_handlers().await.unwrap_or_default();
         if warned_at.is_none_or(|at| at.elapsed() >= WARNING_INTERVAL) {
             for handler in handlers.iter().filter(|handler| handler.lag >= WORRYING_LAG) {
@@ -36,6 +37,13 @@ pub async fn run(store: Store, settings: Settings) {
             }
         }
         tokio::time::sleep(INTERVAL).await;
+    }
+}
+
+pub async fn tick_schedules(store: Store) {
+    loop {
+        let pause = store.tick_schedules().await.ok().flatten();
+        tokio::time::sleep(pause.unwrap_or(INTERVAL).min(INTERVAL)).await;
     }
 }
 

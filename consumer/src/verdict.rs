@@ -17,6 +17,7 @@ pub struct Decision {
     pub outcome: Outcome,
     pub next: Next,
     pub is_refused: bool,
+    pub is_unreached: bool,
     /// The publishing of a webhook's answer.
     pub sequel: Option<NewJob>,
 }
@@ -32,7 +33,7 @@ pub enum Next {
 
 impl Decision {
     pub fn new(outcome: Outcome, next: Next) -> Self {
-        Self { outcome, next, is_refused: false, sequel: None }
+        Self { outcome, next, is_refused: false, is_unreached: false, sequel: None }
     }
 
     pub fn failed(error: String) -> Self {
@@ -74,7 +75,9 @@ fn of_attempt(
             Decision::new(not_relayed(response), after_failure(retry_after))
         }
         Ok(Answer { response, .. }) => Decision::new(Outcome { response: Some(response), error: None }, Next::End),
-        Err(Failure::Transport(error)) => Decision::new(Outcome::failure(error), after_failure(None)),
+        Err(Failure::Transport(error)) => {
+            Decision { is_unreached: true, ..Decision::new(Outcome::failure(error), after_failure(None)) }
+        }
         Err(Failure::Final(error)) => Decision::failed(error),
     }
 }
@@ -88,7 +91,10 @@ mod tests {
     use super::*;
 
     fn answer(status: u16) -> Result<Answer, Failure> {
-        Ok(Answer { response: Response { status, headers: None, body: None, truncated: false }, retry_after: None })
+        Ok(Answer {
+            response: Response { status, headers: None, body: None, truncated: false, wants_base64: false },
+            retry_after: None,
+        })
     }
 
     #[test]
@@ -112,7 +118,7 @@ mod tests {
         let retry = Retry::Doubling { first: Millis(1), cap: Millis(1000), count: 20 };
         let next = |attempts, refusals, status| {
             let ticket =
-                format!("f2de35b0-2742-11e2-8b17-ab24de2ec400 1 {attempts} 0 {refusals} p lane").parse().unwrap();
+                format!("f2de35b0-2742-11e2-8b17-ab24de2ec400 1 {attempts} 0 {refusals} 1 0 p lane").parse().unwrap();
             of_push(&retry, &ticket, answer(status)).next
         };
         assert_eq!([408, 429, 503].map(|status| next(5, 0, status)), [Next::Retry(Millis(32)); 3]);

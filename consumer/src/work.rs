@@ -3,15 +3,17 @@
 use std::sync::Arc;
 
 use relayer_shared::{
-    job::{Job, PREVIEW_BYTES},
+    job::{Job, PREVIEW_BYTES, Source},
     outcome::Outcome,
     policy::Persistence,
+    signing::{Keyring, SigningKey},
     store::{CatalogVersion, Claimed, Publisher, Store, Ticket},
 };
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    attempt::{Courier, Wanted},
+    attempt::{Answer, Courier, Wanted},
+    failure::Failure,
     finished::Finished,
     leases::Lease,
     verdict::{self, Decision},
@@ -20,6 +22,7 @@ use crate::{
 /// What all of a consumer's jobs use.
 pub struct Worker {
     pub courier: Courier,
+    pub keyring: Keyring,
     pub store: Store,
     pub publisher: Publisher,
     pub stopping: CancellationToken,
@@ -46,6 +49,28 @@ impl Worker {
         Finished { terms, ticket, job: job.ok(), decision }
     }
 
+    /// A relay is signed if it asks to be, and any other job if there are keys: its channel's, or else its owner's.
+    pub async fn attempt(
+        &self,
+        ticket: &Ticket,
+        job: &Job,
+        channel_keys: &[SigningKey],
+        wanted: Wanted,
+    ) -> Result<Answer, Failure> {
+        let is_signed = job.policy.extras().is_signed || !matches!(job.source, Source::Relay { .. });
+        let keys = match channel_keys {
+            [] if is_signed => self.keyring.keys_of(&job.owner, job.signer.is_admin),
+            keys => keys,
+        };
+        if is_signed && job.signer.has_keys && keys.is_empty() {
+            return Err(Failure::Transport(format!(
+                "not sent: this consumer lacks the signing secret for user {}",
+                job.owner
+            )));
+        }
+        self.courier.attempt(ticket, job, keys, wanted).await
+    }
+
     async fn relay(&self, terms: &Terms, ticket: &Ticket, job: &Job) -> Decision {
         let policy = &job.policy;
         let level = if policy.calls_back() { Some(Persistence::Body) } else { policy.persistence };
@@ -54,8 +79,7 @@ impl Worker {
             _ if terms.is_recorded && job.parent().is_none() => Wanted::PREVIEW,
             _ => Wanted { headers: level == Some(Persistence::Header), body: None },
         };
-        let mut decision =
-            verdict::of_relay(policy, ticket.attempts + 1, self.courier.attempt(ticket, job, wanted).await);
+        let mut decision = verdict::of_relay(policy, ticket.attempts + 1, self.attempt(ticket, job, &[], wanted).await);
         // Only an error callback wanted the whole body, and there was no error.
         if decision.outcome.error.is_none()
             && policy.callback.is_none()

@@ -43,6 +43,7 @@ pub struct Task {
     pub id: Id,
     pub owner: String,
     pub topic: Option<String>,
+    pub trace_id: Option<String>,
     pub method: String,
     pub http_version: String,
     /// The path and query that the listener was sent.
@@ -99,6 +100,9 @@ impl Event {
         object.serialize_entry("seq", &self.seq)?;
         if let Some(task) = &self.task {
             object.serialize_entry("owner", &task.owner)?;
+            if let Some(trace_id) = &task.trace_id {
+                object.serialize_entry("traceID", trace_id)?;
+            }
             if self.state.is_state() {
                 object.serialize_entry("task", &task.view())?;
             }
@@ -197,6 +201,7 @@ impl Task {
         };
         Self {
             id,
+            trace_id: job.policy.extras().trace_id.clone(),
             owner: job.owner,
             topic: job.topic,
             method: job.method,

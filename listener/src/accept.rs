@@ -25,6 +25,8 @@ pub enum Protocol {
 
 pub struct Port {
     pub protocol: Protocol,
+    /// Its address or path.
+    pub place: String,
     socket: Either<TcpListener, UnixListener>,
 }
 
@@ -57,7 +59,7 @@ impl Port {
         };
         let socket =
             bind().with_context(|| format!("cannot listen on {address}; choose another address with {flag}"))?;
-        Ok(Self { protocol, socket: Either::Left(socket) })
+        Ok(Self { protocol, place: socket.local_addr()?.to_string(), socket: Either::Left(socket) })
     }
 
     pub fn unix(protocol: Protocol, path: &Path, flag: &str) -> anyhow::Result<Self> {
@@ -70,7 +72,7 @@ impl Port {
         let socket = cleared.and_then(|()| UnixListener::bind(path));
         let socket =
             socket.with_context(|| format!("cannot listen on {}; choose another path with {flag}", path.display()))?;
-        Ok(Self { protocol, socket: Either::Right(socket) })
+        Ok(Self { protocol, place: path.display().to_string(), socket: Either::Right(socket) })
     }
 
     pub fn address(&self) -> Option<SocketAddr> {

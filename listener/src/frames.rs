@@ -30,6 +30,14 @@ pub fn too_large() -> String {
     format!("a message may have at most {LARGEST_EVENT}")
 }
 
+/// Waits for ever if there is no deadline.
+pub async fn reach(deadline: Option<Instant>) {
+    match deadline {
+        Some(deadline) => Box::pin(tokio::time::sleep_until(deadline)).await,
+        None => std::future::pending().await,
+    }
+}
+
 impl<F: Framing> Frames<F> {
     pub fn new(framing: F, patience: Millis) -> Self {
         Self { framing, buffer: BytesMut::new(), patience, deadline: None }

@@ -21,7 +21,9 @@ use relayer_shared::{
     budget::Budget,
     job::Mode,
     mask::Mask,
+    signing::Keyring,
     store::{Hint, Intake, Publisher, Store},
+    units::Millis,
 };
 pub use settings::Settings;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
@@ -39,9 +41,18 @@ struct App {
     history: Option<Database>,
     budget: Budget,
     mask: Mask,
+    result_ttl: Millis,
     stopping: CancellationToken,
     places: Places,
     connections: TaskTracker,
+}
+
+impl App {
+    /// In shared mode a live connection must show its credentials in time, or strangers could take every place.
+    fn deadline_for_strangers(&self) -> Option<tokio::time::Instant> {
+        (self.users.mode() == Mode::Shared)
+            .then(|| tokio::time::Instant::now() + self.settings.header_timeout.duration())
+    }
 }
 
 /// A listener that has its ports, and has not yet reached for Redis.
@@ -53,8 +64,8 @@ pub struct Listener {
 }
 
 impl Listener {
-    pub fn bind(settings: Settings, users: Vec<UserEntry>) -> anyhow::Result<Self> {
-        let users = Users::new(&settings, users)?;
+    pub fn bind(settings: Settings, users: Vec<UserEntry>, keyring: &Keyring) -> anyhow::Result<Self> {
+        let users = Users::new(&settings, users, keyring)?;
         let ports = [
             Some(Port::tcp(Protocol::Http, settings.listen, "--listen")),
             settings.beacon_tcp.map(|address| Port::tcp(Protocol::Beacon, address, "--beacon-tcp")),
@@ -83,7 +94,7 @@ impl Listener {
         let history = Database::new(&handlers.settings)?;
         let store = Store::open(shared, &[Hint::Ended, Hint::News, Hint::Room], handlers.registrations()).await?;
         for port in &self.ports[1..] {
-            tracing::info!(address = port.address().map(tracing::field::display), "serving {:?}", port.protocol);
+            tracing::info!(address = port.place, "serving {:?}", port.protocol);
         }
         tracing::info!(address = %self.address(), mode = ?self.mode(), "listening");
         let app = Arc::new(App {
@@ -98,6 +109,7 @@ impl Listener {
             history,
             budget: Budget::new(shared.max_buffered.0),
             mask: shared.mask(),
+            result_ttl: shared.result_ttl,
             stopping,
         });
         let drain_timeout = shared.drain_timeout.duration();

@@ -3,7 +3,14 @@
 use std::sync::Arc;
 
 use anyhow::{bail, ensure};
-use relayer_shared::{job::Mode, pubsub::TopicFilter, secret::Secret, settings, units::one_or_many};
+use relayer_shared::{
+    job::Mode,
+    pubsub::TopicFilter,
+    secret::Secret,
+    settings,
+    signing::{Keyring, Signer, SigningKey},
+    units::one_or_many,
+};
 use serde::Deserialize;
 use subtle::ConstantTimeEq;
 
@@ -33,6 +40,14 @@ pub struct UserEntry {
     create: Vec<String>,
     #[serde(default, deserialize_with = "one_or_many")]
     delete: Vec<String>,
+    #[serde(default, deserialize_with = "one_or_many")]
+    signing_secret: Vec<SigningKey>,
+}
+
+impl UserEntry {
+    pub fn signing_keys(&self) -> (&str, &[SigningKey]) {
+        (self.name.trim(), &self.signing_secret)
+    }
 }
 
 #[derive(Debug)]
@@ -41,20 +56,26 @@ pub struct User {
     pub is_admin: bool,
     may_relay: bool,
     pub topics: Permissions,
+    pub signer: Signer,
 }
 
 impl User {
-    fn admin() -> Self {
+    fn new(name: &str, may_relay: bool, topics: Permissions, keyring: &Keyring) -> Self {
+        Self { name: name.to_owned(), is_admin: false, may_relay, topics, signer: keyring.signer(name, false) }
+    }
+
+    fn admin(name: &str, keyring: &Keyring) -> Self {
         Self {
-            name: ADMIN.to_owned(),
+            name: name.to_owned(),
+            signer: keyring.signer(name, true),
             is_admin: true,
             may_relay: true,
             topics: Permissions::all_with(|| Scope::Everything),
         }
     }
 
-    pub fn may_relay(&self) -> bool {
-        self.may_relay
+    pub fn check_relay(&self) -> Result<(), String> {
+        self.may_relay.then_some(()).ok_or_else(|| format!("user {} lacks the permission `relay`", self.name))
     }
 
     pub fn may_see(&self, owner: &str) -> bool {
@@ -81,10 +102,10 @@ pub enum Unknown {
 }
 
 impl Users {
-    pub fn new(settings: &Settings, entries: Vec<UserEntry>) -> anyhow::Result<Self> {
+    pub fn new(settings: &Settings, entries: Vec<UserEntry>, keyring: &Keyring) -> anyhow::Result<Self> {
         let mut by_token = Vec::new();
         if let Some(token) = &settings.token {
-            add(&mut by_token, token.clone(), User::admin())?;
+            add(&mut by_token, token.clone(), User::admin(ADMIN, keyring))?;
         }
         for entry in entries {
             let name =
@@ -98,16 +119,13 @@ impl Users {
                 create: scope(&entry.create)?,
                 delete: scope(&entry.delete)?,
             };
-            let user = if entry.admin {
-                User { name, ..User::admin() }
-            } else {
-                User { name, is_admin: false, may_relay: entry.relay, topics }
-            };
+            let user =
+                if entry.admin { User::admin(&name, keyring) } else { User::new(&name, entry.relay, topics, keyring) };
             add(&mut by_token, entry.token, user)?;
         }
         if settings.allow_anonymous || !by_token.is_empty() {
             let topics = Permissions::all_with(|| Scope::Filters(vec![TopicFilter::everything()]));
-            let anonymous = User { name: ANONYMOUS.to_owned(), is_admin: false, may_relay: true, topics };
+            let anonymous = User::new(ANONYMOUS, true, topics, keyring);
             return Ok(Self::Shared { by_token, anonymous: settings.allow_anonymous.then(|| Arc::new(anonymous)) });
         }
         let open = [Some(settings.listen), settings.beacon_tcp, settings.mpss]
@@ -120,7 +138,7 @@ impl Users {
              [[users]] to the config file, or on a trusted network pass --allow-anonymous"
             );
         }
-        Ok(Self::Local(Arc::new(User::admin())))
+        Ok(Self::Local(Arc::new(User::admin(ADMIN, keyring))))
     }
 
     pub fn mode(&self) -> Mode {

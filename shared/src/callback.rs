@@ -8,7 +8,7 @@ use crate::{
     lane::Lane,
     mask::Mask,
     outcome::Outcome,
-    policy::Policy,
+    policy::{Extras, Policy},
     retry::Retry,
     statuses::Statuses,
     store::NewJob,
@@ -22,26 +22,35 @@ const RETRY: Retry = Retry::Doubling { first: Millis::seconds(1), cap: Millis::s
 /// The callbacks that job `id` owes for its final `outcome`. A URL that is named twice is called once.
 pub fn owed(id: Id, job: &Job, outcome: &Outcome, attempts: u32, mask: &Mask) -> Vec<NewJob> {
     let Policy { callback, error_callback, .. } = &job.policy;
+    let trace_id = &job.policy.extras().trace_id;
     let on_error = error_callback.as_ref().filter(|_| outcome.error.is_some() && error_callback != callback);
     let urls = callback.iter().chain(on_error).filter_map(|url| url.parse().ok());
     urls.map(|url| {
-        let report = view::Report::new(id, job.topic.as_deref(), outcome.final_state(), attempts).outcome(outcome);
+        let report = view::Report::new(id, job.topic.as_deref(), outcome.final_state(), attempts)
+            .traced(trace_id.as_deref())
+            .outcome(outcome);
         let body = view::to_json(&report);
         let parent = Parent { id, job: job.clone().masked(mask), body: prefix(&job.body, PREVIEW_BYTES) };
         let lane = Lane::for_callback(&job.owner, &url);
         let job = Job {
             owner: job.owner.clone(),
+            signer: job.signer,
             mode: job.mode,
             topic: job.topic.clone(),
             method: "POST".to_owned(),
             url: url.into(),
             headers: [(&CONTENT_TYPE, &HeaderValue::from_static("application/json"))].into_iter().collect(),
-            policy: Policy { retry: RETRY, retry_on: Statuses::ranges(&[(429, 429), (500, 599)]), ..Policy::default() },
+            policy: Policy {
+                retry: RETRY,
+                retry_on: Statuses::ranges(&[(429, 429), (500, 599)]),
+                extras: trace_id.clone().map(|id| Box::new(Extras { trace_id: Some(id), ..Extras::default() })),
+                ..Policy::default()
+            },
             source: Source::Callback(Box::new(parent)),
             body_len: body.len(),
             body: body.into(),
         };
-        NewJob { id: Id::new(id.partition()), lane, job }
+        NewJob::new(Id::new(id.partition()), lane, job)
     })
     .collect()
 }

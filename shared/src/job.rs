@@ -3,7 +3,7 @@ use std::borrow::Cow;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use crate::{headers::Headers, id::Id, mask::Mask, policy::Policy, pubsub::Delivery};
+use crate::{headers::Headers, id::Id, mask::Mask, policy::Policy, pubsub::Delivery, signing::Signer};
 
 /// How much of a body is shown where jobs are listed or recorded.
 pub const PREVIEW_BYTES: usize = 64 * 1024;
@@ -14,6 +14,7 @@ pub const PREVIEW_BYTES: usize = 64 * 1024;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Job {
     pub owner: String,
+    pub signer: Signer,
     pub mode: Mode,
     pub topic: Option<String>,
     pub method: String,
@@ -60,9 +61,11 @@ impl Job {
             Source::Relay { path, .. } => Some(path),
             _ => None,
         };
-        for url in [Some(&mut self.url), path, self.policy.callback.as_mut(), self.policy.error_callback.as_mut()]
-            .into_iter()
-            .flatten()
+        let proxy = self.policy.extras.as_mut().and_then(|extras| extras.proxy.as_mut());
+        for url in
+            [Some(&mut self.url), path, proxy, self.policy.callback.as_mut(), self.policy.error_callback.as_mut()]
+                .into_iter()
+                .flatten()
         {
             if let Cow::Owned(masked) = mask.url(url) {
                 *url = masked;

@@ -2,25 +2,54 @@ use std::{fmt, sync::Arc};
 
 use url::{Position, Url};
 
-use crate::id::Id;
+use crate::{
+    id::Id,
+    job::{Job, Source},
+};
 
-/// The queue that a job waits in, named `<user>/<origin>`, `<user>/callbacks/<origin>` or `<user>/channels/<id>`.
+const LONGEST_NAME: usize = 128;
+
+/// The queue that a job waits in: `<user>/` and then `<origin>`, `lanes/<name>`, `callbacks/<origin>` or `channels/<id>`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Lane(Arc<str>);
 
+/// Checks the name that a caller gives a lane.
+pub fn check_name(name: &str) -> Result<String, String> {
+    let is_fit = (1..=LONGEST_NAME).contains(&name.len()) && !name.contains(|c: char| c == '/' || c.is_control());
+    is_fit
+        .then(|| name.to_owned())
+        .ok_or_else(|| format!("a lane's name has 1 to {LONGEST_NAME} bytes, and no / or control character"))
+}
+
 impl Lane {
-    pub fn for_relay(owner: &str, target: &Url) -> Self {
-        Self::from(format!("{owner}/{}://{}", target.scheme(), host_and_port(target)).as_str())
+    /// `None` if the job's URL is corrupt.
+    pub fn of(job: &Job) -> Option<Self> {
+        Some(match &job.source {
+            Source::Relay { .. } => {
+                Self::for_relay(&job.owner, job.policy.extras().lane.as_deref(), &job.url.parse().ok()?)
+            }
+            Source::Callback(_) => Self::for_callback(&job.owner, &job.url.parse().ok()?),
+            Source::Channel(delivery) => Self::for_channel(&job.owner, delivery.channel, delivery.answer_to.is_some()),
+        })
+    }
+
+    pub fn named(owner: &str, name: &str) -> Self {
+        Self::from(format!("{owner}/lanes/{name}").as_str())
+    }
+
+    pub fn for_relay(owner: &str, name: Option<&str>, target: &Url) -> Self {
+        let by_origin = || Self::from(format!("{owner}/{}://{}", target.scheme(), host_and_port(target)).as_str());
+        name.map_or_else(by_origin, |name| Self::named(owner, name))
     }
 
     /// Callbacks free Redis's memory, so they must never wait behind a job that is paused for lack of it.
     pub fn for_callback(owner: &str, target: &Url) -> Self {
-        Self::for_relay(&format!("{owner}/callbacks"), target)
+        Self::for_relay(&format!("{owner}/callbacks"), None, target)
     }
 
     /// Scripts read the channel's id from this name.
-    pub fn for_channel(owner: &str, channel: Id, suffix: &str) -> Self {
-        Self::from(format!("{owner}/channels/{channel}{suffix}").as_str())
+    pub fn for_channel(owner: &str, channel: Id, is_for_answers: bool) -> Self {
+        Self::from(format!("{owner}/channels/{channel}{}", if is_for_answers { "/answers" } else { "" }).as_str())
     }
 
     pub fn owner(&self) -> &str {
@@ -55,7 +84,7 @@ mod tests {
     #[test]
     fn a_lane_names_the_origin_and_no_credentials() {
         let url = "HTTPS://ann:secret@Example.test:8443/a?token=1".parse().unwrap();
-        assert_eq!(Lane::for_relay("shop", &url).as_str(), "shop/https://example.test:8443");
+        assert_eq!(Lane::for_relay("shop", None, &url).as_str(), "shop/https://example.test:8443");
         assert_eq!(Lane::for_callback("shop", &url).owner(), "shop");
     }
 }

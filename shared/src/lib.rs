@@ -2,9 +2,11 @@
 
 pub mod budget;
 pub mod callback;
+pub mod cron;
 pub mod event;
 pub mod headers;
 pub mod id;
+pub mod idempotency;
 pub mod job;
 pub mod lane;
 pub mod mask;
@@ -14,9 +16,11 @@ pub mod open_files;
 pub mod outcome;
 pub mod policy;
 pub mod pubsub;
+pub mod rate;
 pub mod retry;
 pub mod secret;
 pub mod settings;
+pub mod signing;
 pub mod statuses;
 pub mod store;
 pub mod suggest;

@@ -14,6 +14,16 @@ pub struct Moment {
 }
 
 impl Moment {
+    /// Reads RFC 3339, and rounds up to a millisecond.
+    pub fn instant(text: &str) -> Option<i64> {
+        // In a URL, the `+` of an offset that was not encoded has become a space.
+        let with_plus = text
+            .rsplit_once(' ')
+            .map(|(time, offset)| format!("{time}{}{offset}", if offset.starts_with(['+', '-']) { "" } else { "+" }));
+        let instant: Timestamp = text.parse().ok().or_else(|| with_plus?.parse().ok())?;
+        Some(instant.as_millisecond() + i64::from(instant.subsec_nanosecond() % 1_000_000 > 0))
+    }
+
     /// Reads RFC 3339, a date (in UTC), or a duration before `now`.
     pub fn parse(text: &str, now: i64) -> Result<Self, String> {
         let at = |millis| Self { first: millis, last: millis };
@@ -21,14 +31,8 @@ impl Moment {
         if let Some(date) = date(&text) {
             return Ok(Self { first: date, last: date + DAY - 1 });
         }
-        // In a URL, the `+` of an offset that was not encoded has become a space.
-        let with_plus = text
-            .rsplit_once(' ')
-            .map(|(time, offset)| format!("{time}{}{offset}", if offset.starts_with(['+', '-']) { "" } else { "+" }));
-        if let Some(instant) =
-            [Some(text.clone()), with_plus].into_iter().flatten().find_map(|text| text.parse::<Timestamp>().ok())
-        {
-            return Ok(at(instant.as_millisecond()));
+        if let Some(instant) = Self::instant(&text) {
+            return Ok(at(instant));
         }
         if let Ok(Millis(ago)) = text.trim_start_matches('-').trim_end_matches("AGO").parse() {
             return Ok(at(now - ago as i64));

@@ -16,6 +16,8 @@ pub struct Response {
     pub headers: Option<Headers>,
     pub body: Option<Bytes>,
     pub truncated: bool,
+    /// The caller wants the body in base64, whatever it holds.
+    pub wants_base64: bool,
 }
 
 impl Outcome {
@@ -30,6 +32,7 @@ impl Outcome {
             headers: response.headers.clone().filter(|_| persistence >= Persistence::Header),
             body: response.body.clone().filter(|_| persistence == Persistence::Body),
             truncated: response.truncated && persistence == Persistence::Body,
+            wants_base64: response.wants_base64,
         });
         Self { response, error: self.error.clone() }
     }
@@ -63,10 +66,11 @@ pub enum State {
     Retrying,
     Completed,
     Error,
+    Cancelled,
 }
 
 impl State {
     pub fn is_final(self) -> bool {
-        matches!(self, Self::Completed | Self::Error)
+        matches!(self, Self::Completed | Self::Error | Self::Cancelled)
     }
 }

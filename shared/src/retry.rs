@@ -11,12 +11,65 @@ const LONGEST_RETRY_AFTER: Millis = Millis::hours(1);
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Retry {
     Waits(Vec<Millis>),
-    Doubling { first: Millis, cap: Millis, count: u32 },
+    Doubling {
+        first: Millis,
+        cap: Millis,
+        count: u32,
+    },
+    /// Like `Doubling`, but each wait is cut by up to half at random, so that jobs which failed together spread out.
+    Jittered {
+        first: Millis,
+        cap: Millis,
+        count: u32,
+    },
 }
 
 impl Retry {
+    /// Reads a list of waits, or `exponential` and its options.
+    pub fn parse(text: &str) -> Option<Self> {
+        match text.trim().to_lowercase().strip_prefix("exponential") {
+            Some(options) => Self::parse_exponential(options),
+            None => Self::parse_waits(text).map(Self::Waits),
+        }
+    }
+
+    /// The options are `count=5,base=1s,cap=1m`, each if wanted, or their values alone in that order.
+    fn parse_exponential(options: &str) -> Option<Self> {
+        let options = options.split('=').map(str::trim).collect::<Vec<_>>().join("=");
+        let (mut count, mut first, mut cap) = (None, None, None);
+        for (option, by_position) in options
+            .split([',', ';', ' ', '(', ')', ':'])
+            .filter(|option| !option.is_empty())
+            .zip(["count", "base", "cap", ""])
+        {
+            let is_new = match option.split_once('=').unwrap_or((by_position, option)) {
+                ("count", value) => count.replace(value.parse().ok()?).is_none(),
+                ("base", value) => first.replace(*Self::parse_waits(value)?.first()?).is_none(),
+                ("cap", value) => cap.replace(*Self::parse_waits(value)?.first()?).is_none(),
+                _ => false,
+            };
+            is_new.then_some(())?;
+        }
+        let first = first.unwrap_or(Millis::seconds(1));
+        Some(Self::Jittered { first, cap: cap.unwrap_or(first.max(Millis::hours(1))), count: count.unwrap_or(10) })
+    }
+
+    pub fn count(&self) -> u32 {
+        match self {
+            Self::Waits(waits) => waits.len() as u32,
+            Self::Doubling { count, .. } | Self::Jittered { count, .. } => *count,
+        }
+    }
+
+    pub fn longest_wait(&self) -> Millis {
+        match self {
+            Self::Waits(waits) => waits.iter().copied().max().unwrap_or_default(),
+            Self::Doubling { cap, .. } | Self::Jittered { cap, .. } => *cap,
+        }
+    }
+
     /// Reads `1,2,1000` or `5s,1m`. A bare number is milliseconds.
-    pub fn parse_waits(text: &str) -> Option<Vec<Millis>> {
+    fn parse_waits(text: &str) -> Option<Vec<Millis>> {
         // `1s 2s` may be one wait or two.
         let is_one =
             |item: &str| !item.split_whitespace().skip(1).any(|word| word.starts_with(|c: char| c.is_ascii_digit()));
@@ -26,11 +79,14 @@ impl Retry {
 
     /// The wait after the failure of attempt number `attempt` (from 1), or `None` when retries have run out.
     pub fn wait_after(&self, attempt: u32, retry_after: Option<Millis>) -> Option<Millis> {
-        let index = attempt.checked_sub(1)?;
+        let index = attempt.checked_sub(1).filter(|index| *index < self.count())?;
+        let doubled = |first: &Millis, cap: &Millis| first.0.saturating_mul(2u64.saturating_pow(index)).min(cap.0);
         let planned = match self {
-            Self::Waits(waits) => *waits.get(index as usize)?,
-            Self::Doubling { count, .. } if index >= *count => return None,
-            Self::Doubling { first, cap, .. } => Millis(first.0.saturating_mul(2u64.saturating_pow(index))).min(*cap),
+            Self::Waits(waits) => waits[index as usize],
+            Self::Doubling { first, cap, .. } => Millis(doubled(first, cap)),
+            Self::Jittered { first, cap, .. } => {
+                Millis(fastrand::u64(doubled(first, cap).div_ceil(2)..=doubled(first, cap)))
+            }
         };
         Some(planned.max(retry_after.unwrap_or_default().min(LONGEST_RETRY_AFTER)))
     }
@@ -58,6 +114,25 @@ mod tests {
         assert_eq!(retry.wait_after(1, Some(Millis::hours(9))), Some(Millis::hours(1)));
         assert_eq!(retry.wait_after(2, Some(Millis::hours(9))), Some(Millis::hours(2)));
         assert_eq!(retry.wait_after(3, Some(Millis(100))), None);
+    }
+
+    #[test]
+    fn exponential_takes_its_options_by_name_or_in_order() {
+        let jittered = |count, first, cap| Some(Retry::Jittered { first: Millis(first), cap: Millis(cap), count });
+        assert_eq!(Retry::parse(" Exponential "), jittered(10, 1000, 3_600_000));
+        for text in
+            ["exponential,5,200ms,1m", "exponential; CAP = 1m; count=5; base=200", "exponential(5, cap=1m, base=200ms)"]
+        {
+            assert_eq!(Retry::parse(text), jittered(5, 200, 60_000), "{text}");
+        }
+        for bad in
+            ["exponentially", "exponential,1s", "exponential,max=3", "exponential,3,count=4", "exponential,1,1,1,1"]
+        {
+            assert_eq!(Retry::parse(bad), None, "{bad}");
+        }
+        let waits: std::collections::BTreeSet<_> =
+            (0..50).map(|_| jittered(9, 1000, 3000).unwrap().wait_after(3, None).unwrap().0).collect();
+        assert!(waits.len() > 10 && waits.iter().all(|wait| (1500..=3000).contains(wait)));
     }
 
     #[test]

@@ -31,6 +31,15 @@ pub struct Settings {
     #[arg(long, default_value = "8s", value_name = "DURATION")]
     pub drain_timeout: Millis,
 
+    /// How long a result is kept after its job ends
+    #[arg(long, default_value = "1h", value_name = "DURATION", value_parser = Millis::at_least(Millis(1)))]
+    pub result_ttl: Millis,
+
+    /// A whsec_... secret that signs admins' callbacks, push deliveries and relays that ask for it. Give several while
+    /// you rotate. Other local users can see a flag, so prefer the variable
+    #[arg(long, value_name = "SECRET", value_delimiter = ',')]
+    pub signing_secret: Vec<Secret>,
+
     /// A further header or URL parameter to mask as a credential. Repeat it, or use commas
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     pub mask: Vec<String>,

@@ -31,6 +31,13 @@ pub fn parse(text: &str) -> Result<Url, String> {
     sendable(url)
 }
 
+/// Reads `host:port`, or a URL with no path.
+pub fn proxy(text: &str) -> Result<Url, String> {
+    let url = if text.contains("://") { parse(text) } else { parse(&format!("http://{text}")) };
+    let url = url.ok().filter(|url| url.path() == "/" && url.query().is_none());
+    url.ok_or_else(|| "invalid proxy: expected host:port, or http://user:password@host:port".to_owned())
+}
+
 /// Adds the path and query that a relay was sent to.
 pub fn extend(mut url: Url, path: &str, query: &str) -> Result<Url, String> {
     let has_path = path.len() > 1 && path.starts_with('/');

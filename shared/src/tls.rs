@@ -3,41 +3,118 @@
 use std::{path::Path, sync::Arc};
 
 use anyhow::{Context, ensure};
+use base64::{Engine, prelude::BASE64_STANDARD};
 use rustls::{
-    ClientConfig, RootCertStore,
-    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
+    CertificateError, ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme,
+    client::{
+        WebPkiServerVerifier,
+        danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
+    },
+    pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime, pem::PemObject},
+    server::ParsedCertificate,
 };
 
-/// Trusts the system's roots, and those in `ca_file`.
-pub fn client_config(ca_file: Option<&Path>) -> anyhow::Result<ClientConfig> {
-    client_config_as(ca_file, None)
+/// The system's roots, and further certificates.
+#[derive(Clone)]
+pub struct Trust {
+    roots: RootCertStore,
+    added: Vec<CertificateDer<'static>>,
 }
 
-/// `identity` is the files of a client certificate and its key.
-pub fn client_config_as(ca_file: Option<&Path>, identity: Option<(&Path, &Path)>) -> anyhow::Result<ClientConfig> {
-    let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-    if let Some(path) = ca_file {
-        add_roots(&mut roots, path).with_context(|| format!("cannot use the CA file {}", path.display()))?;
+impl Trust {
+    pub fn new(ca_file: Option<&Path>) -> anyhow::Result<Self> {
+        let mut trust = Self { roots: RootCertStore::empty(), added: Vec::new() };
+        trust.roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+        if let Some(path) = ca_file {
+            let added = std::fs::read(path).map_err(Into::into).and_then(|pem| trust.and(&pem));
+            trust = added.with_context(|| format!("cannot use the CA file {}", path.display()))?;
+        }
+        if trust.roots.is_empty() {
+            tracing::warn!("this system has no CA certificates, so TLS will fail; install them or set --ca-file");
+        }
+        Ok(trust)
     }
-    if roots.is_empty() {
-        tracing::warn!("this system has no CA certificates, so TLS will fail; install them or set --ca-file");
+
+    pub fn and(mut self, pem: &[u8]) -> anyhow::Result<Self> {
+        let certificates: Vec<_> = CertificateDer::pem_slice_iter(pem).collect::<Result<_, _>>()?;
+        ensure!(!certificates.is_empty(), "it holds no PEM certificate");
+        certificates.iter().try_for_each(|certificate| self.roots.add(certificate.clone()))?;
+        self.added.extend(certificates);
+        Ok(self)
     }
-    let config = ClientConfig::builder_with_provider(Arc::new(rustls::crypto::aws_lc_rs::default_provider()));
-    let config = config.with_safe_default_protocol_versions()?.with_root_certificates(roots);
-    let Some((certificate, key)) = identity else { return Ok(config.with_no_client_auth()) };
-    let chain = CertificateDer::pem_file_iter(certificate)
-        .and_then(Iterator::collect)
-        .with_context(|| format!("cannot use the certificate {}", certificate.display()))?;
-    let key = PrivateKeyDer::from_pem_file(key).with_context(|| format!("cannot use the key {}", key.display()))?;
-    Ok(config.with_client_auth_cert(chain, key)?)
+
+    /// `identity` is the files of a client certificate and its key.
+    pub fn client_config(self, identity: Option<(&Path, &Path)>) -> anyhow::Result<ClientConfig> {
+        let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
+        let config = ClientConfig::builder_with_provider(provider.clone()).with_safe_default_protocol_versions()?;
+        let config = if self.added.is_empty() {
+            config.with_root_certificates(self.roots)
+        } else {
+            let usual = WebPkiServerVerifier::builder_with_provider(self.roots.into(), provider).build()?;
+            config.dangerous().with_custom_certificate_verifier(Arc::new(AlsoSelfSigned { usual, added: self.added }))
+        };
+        let Some((certificate, key)) = identity else { return Ok(config.with_no_client_auth()) };
+        let chain = CertificateDer::pem_file_iter(certificate).and_then(Iterator::collect);
+        let chain = chain.with_context(|| format!("cannot use the certificate {}", certificate.display()))?;
+        let key = PrivateKeyDer::from_pem_file(key).with_context(|| format!("cannot use the key {}", key.display()))?;
+        Ok(config.with_client_auth_cert(chain, key)?)
+    }
 }
 
-fn add_roots(roots: &mut RootCertStore, path: &Path) -> anyhow::Result<()> {
-    let before = roots.len();
-    for certificate in CertificateDer::pem_file_iter(path)? {
-        roots.add(certificate?)?;
+/// The certificates in this PEM text, and nothing else: such a file often holds the private key too.
+pub fn only_certificates(pem: &[u8]) -> Option<Vec<u8>> {
+    let Trust { added, .. } = Trust { roots: RootCertStore::empty(), added: Vec::new() }.and(pem).ok()?;
+    let block = |der: &CertificateDer<'_>| {
+        format!("-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----\n", BASE64_STANDARD.encode(der))
+    };
+    Some(added.iter().map(block).collect::<String>().into_bytes())
+}
+
+/// `openssl req -x509` marks its certificate as an authority's, which the usual checks refuse for a server. If that
+/// very certificate was added, only its dates and names have to be right.
+#[derive(Debug)]
+struct AlsoSelfSigned {
+    usual: Arc<WebPkiServerVerifier>,
+    added: Vec<CertificateDer<'static>>,
+}
+
+impl ServerCertVerifier for AlsoSelfSigned {
+    fn verify_server_cert(
+        &self,
+        certificate: &CertificateDer<'_>,
+        intermediates: &[CertificateDer<'_>],
+        name: &ServerName<'_>,
+        ocsp: &[u8],
+        now: UnixTime,
+    ) -> Result<ServerCertVerified, Error> {
+        match self.usual.verify_server_cert(certificate, intermediates, name, ocsp, now) {
+            Err(Error::InvalidCertificate(CertificateError::Other(_))) if self.added.contains(certificate) => {
+                rustls::client::verify_server_name(&ParsedCertificate::try_from(certificate)?, name)
+                    .map(|()| ServerCertVerified::assertion())
+            }
+            verdict => verdict,
+        }
     }
-    ensure!(roots.len() > before, "it holds no PEM certificate");
-    Ok(())
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signed: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        self.usual.verify_tls12_signature(message, certificate, signed)
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signed: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        self.usual.verify_tls13_signature(message, certificate, signed)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.usual.supported_verify_schemes()
+    }
 }

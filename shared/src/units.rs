@@ -101,6 +101,14 @@ fn within<T: Ord + fmt::Display>(value: T, least: T, most: T) -> Result<T, Strin
     }
 }
 
+pub fn truth(text: &str) -> Option<bool> {
+    match text.trim().to_lowercase().as_str() {
+        "true" | "yes" | "on" | "1" => Some(true),
+        "false" | "no" | "off" | "0" => Some(false),
+        _ => None,
+    }
+}
+
 /// The items of a comma-separated list, without spaces around them and without empty ones.
 pub fn list_items(text: &str) -> impl Iterator<Item = &str> {
     text.split(',').map(str::trim).filter(|item| !item.is_empty())

@@ -29,6 +29,8 @@ pub fn date(unix_millis: i64) -> String {
 pub struct Report<'a> {
     id: String,
     topic: &'a str,
+    #[serde(rename = "traceID", skip_serializing_if = "Option::is_none")]
+    trace_id: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     state: Option<State>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -68,12 +70,22 @@ impl<'a> Report<'a> {
         Self { id: id.to_string(), topic: topic.unwrap_or(NO_TOPIC), ..Self::default() }
     }
 
+    pub fn traced(self, trace_id: Option<&'a str>) -> Self {
+        Self { trace_id, ..self }
+    }
+
     pub fn outcome(mut self, outcome: &'a Outcome) -> Self {
         self.error = outcome.error.as_deref();
         if let Some(response) = &outcome.response {
             self.status = Some(Status::Number(response.status));
             self.headers = response.headers.as_ref().map(HeaderObject::new);
-            self.body = response.body.as_ref().map(|body| Body::new(body, response.truncated));
+            self.body = response.body.as_ref().map(|body| {
+                if response.wants_base64 {
+                    Body::base64(body, response.truncated)
+                } else {
+                    Body::new(body, response.truncated)
+                }
+            });
         }
         self
     }
@@ -108,8 +120,12 @@ impl<'a> Body<'a> {
             Ok(text) if !is_mostly_escapes(bytes) => Self { body: text.into(), encoding: None, truncated },
             // A cut through a character must not turn text into base64.
             Err(fault) if truncated && fault.error_len().is_none() => Self::new(&bytes[..fault.valid_up_to()], true),
-            _ => Self { body: BASE64_STANDARD.encode(bytes).into(), encoding: Some("base64"), truncated },
+            _ => Self::base64(bytes, truncated),
         }
+    }
+
+    fn base64(bytes: &[u8], truncated: bool) -> Self {
+        Self { body: BASE64_STANDARD.encode(bytes).into(), encoding: Some("base64"), truncated }
     }
 }
 

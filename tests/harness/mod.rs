@@ -1,5 +1,6 @@
 mod api;
 mod beacon;
+mod crew;
 mod load;
 mod mongo_server;
 mod mosquitto;
@@ -17,6 +18,7 @@ use std::{
 
 pub use api::{Api, Headers};
 pub use beacon::{Beacon, Pack};
+pub use crew::Crew;
 pub use load::Load;
 pub use mongo_server::Mongo;
 pub use mosquitto::Mosquitto;
@@ -24,7 +26,7 @@ pub use process::{CONSUMER, LISTENER, Process, RELAYER};
 pub use redis_server::Redis;
 pub use rustix::process::Signal;
 pub use serde_json::{Value, json};
-pub use target::{Act, Target};
+pub use target::{Act, Received, Target};
 pub use topics::{Fleet, numbers};
 
 /// Only a failing test waits this long.

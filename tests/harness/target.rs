@@ -14,6 +14,7 @@ use hyper::{
     service::service_fn,
 };
 use hyper_util::rt::TokioIo;
+use rustls::{ServerConfig, pki_types::PrivateKeyDer};
 use serde_json::Value;
 use tokio::{net::TcpListener, sync::watch, task::JoinSet, time::sleep};
 use tokio_rustls::TlsAcceptor;
@@ -99,6 +100,15 @@ impl Target {
 
     pub async fn scripted(script: impl Fn(&Received) -> Act + Send + Sync + 'static) -> Self {
         Self::start("127.0.0.1", None, script).await
+    }
+
+    /// HTTPS, with this certificate.
+    pub async fn secure(certificate: &rcgen::Certificate, key: &rcgen::KeyPair) -> Self {
+        let key = PrivateKeyDer::Pkcs8(key.serialize_der().into());
+        let tls = ServerConfig::builder_with_provider(Arc::new(rustls::crypto::aws_lc_rs::default_provider()));
+        let tls = tls.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
+        let tls = TlsAcceptor::from(Arc::new(tls.with_single_cert(vec![certificate.der().clone()], key).unwrap()));
+        Self::start("127.0.0.1", Some(tls), |_| Act::status(200)).await
     }
 
     pub async fn start(

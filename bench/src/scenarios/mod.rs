@@ -1,3 +1,4 @@
+pub mod controls;
 pub mod frames;
 pub mod history;
 pub mod idle;

@@ -2,8 +2,8 @@ mod welcome;
 
 use std::{path::PathBuf, time::Duration};
 
-use relayer_consumer::BridgeEntry;
-use relayer_handlers::{HandlerEntry, Handlers, mongo::TYPE as HISTORY_HANDLER};
+use relayer_consumer::Config;
+use relayer_handlers::{Handlers, mongo::TYPE as HISTORY_HANDLER};
 use relayer_listener::Listener;
 use relayer_shared::{
     settings::Settings,
@@ -68,13 +68,13 @@ impl Up {
         let needs_folder = self.shared.redis_url.is_none() || self.wants_private_mongo() && mongo::is_installed();
         // Before the port, so that a second `relayer up` is told about the folder, the graver clash.
         let folder = needs_folder.then(|| DataDir::lock(&self.data_dir)).transpose()?;
-        let listener = Listener::bind(self.listener.clone(), tables.users)?;
+        let listener = Listener::bind(self.listener.clone(), tables.users.clone(), &tables.keyring(&self.shared)?)?;
 
         let mut up = self.clone();
         let Some(stores) = stopping.run_until_cancelled(up.start_stores(folder.as_ref())).await.transpose()? else {
             return Ok(());
         };
-        let served = up.serve(listener, (tables.handlers, tables.bridges), stores.lack, stopping).await;
+        let served = up.serve(listener, tables, stores.lack, stopping).await;
         futures_util::future::join_all(stores.servers.into_iter().map(PrivateServer::stop)).await;
         served
     }
@@ -114,19 +114,21 @@ impl Up {
     async fn serve(
         &self,
         listener: Listener,
-        (mut entries, bridges): (Vec<HandlerEntry>, Vec<BridgeEntry>),
+        tables: Tables,
         lack: Option<Lack>,
         stopping: CancellationToken,
     ) -> anyhow::Result<()> {
+        let (keyring, mut entries) = (tables.keyring(&self.shared)?, tables.handlers);
         entries.retain(|entry| !entry.is_history() || self.history.mongo_url.is_some());
         let handlers = Handlers::new(self.history.clone(), entries)?;
         let ours: Vec<String> = handlers.registrations().into_iter().map(|handler| handler.name).collect();
         let lacks_history = lack.is_some();
 
         let welcome = welcome::text(self, listener.address(), listener.mode(), lack);
+        let config =
+            Config { settings: self.consumer.clone(), handlers: handlers.clone(), bridges: tables.bridges, keyring };
         // The consumer takes its share of open files first.
-        let consuming =
-            relayer_consumer::start(self.consumer.clone(), &self.shared, &handlers, bridges, stopping.clone()).await?;
+        let consuming = relayer_consumer::start(config, &self.shared, stopping.clone()).await?;
         let listening = listener.start(&self.shared, &handlers, stopping).await?;
         if let Err(error) = retire_other_handlers(&self.shared, &ours, lacks_history).await {
             tracing::warn!("cannot look for handlers that are no longer configured: {error}");

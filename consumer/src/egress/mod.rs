@@ -10,6 +10,9 @@ use address::Reach;
 pub use allowed::Allowed;
 use relayer_shared::job::Mode;
 pub use resolver::GuardedResolver;
+use url::{Host, Url};
+
+use crate::failure::Failure;
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum Blocked {
@@ -19,6 +22,8 @@ pub enum Blocked {
     Metadata(String),
     #[error("blocked target: that port of {0} is Relayer's own store, which even --allow-target cannot permit")]
     OwnStore(String),
+    #[error("blocked target: all jobs go through --proxy, and only an admin may name another")]
+    OtherProxy,
 }
 
 pub struct Guard {
@@ -32,8 +37,35 @@ impl Guard {
         Self { allowed, stores }
     }
 
-    pub fn is_store_port(&self, port: u16) -> bool {
-        self.stores.iter().any(|(_, store_port)| *store_port == port)
+    /// The URL's port, if one of our stores uses that.
+    fn store_port(&self, url: &Url) -> Option<u16> {
+        url.port_or_known_default().filter(|port| self.stores.iter().any(|(_, store_port)| store_port == port))
+    }
+
+    /// The client asks no resolver about a literal address, so that is checked here. Returns the port that a
+    /// resolver for this URL needs to know.
+    pub async fn check_literal(&self, mode: Mode, url: &Url) -> Result<Option<u16>, Blocked> {
+        let store_port = self.store_port(url);
+        let address = match url.host() {
+            Some(Host::Ipv4(address)) => address.into(),
+            Some(Host::Ipv6(address)) => address.into(),
+            _ => return Ok(store_port),
+        };
+        self.check(mode, url.host_str().unwrap_or_default(), address, &self.store_addresses(store_port).await)
+            .map(|()| store_port)
+    }
+
+    /// A proxy chooses the address itself, so every one that the name has must be permitted. A name that only the
+    /// proxy knows cannot be checked, and in shared mode must be listed.
+    pub async fn check_behind_proxy(&self, mode: Mode, target: &Url) -> Result<(), Failure> {
+        let store_port = self.check_literal(mode, target).await?;
+        let Some(Host::Domain(name)) = target.host() else { return Ok(()) };
+        let stores = self.store_addresses(store_port).await;
+        match tokio::net::lookup_host((name, 0)).await {
+            Ok(mut found) => Ok(found.try_for_each(|address| self.check(mode, name, address.ip(), &stores))?),
+            Err(_) if mode == Mode::Local || self.allowed.contains(&Allowed::Name(name.to_owned())) => Ok(()),
+            Err(_) => Err(Failure::Transport("ENOTFOUND(getaddrinfo)".to_owned())),
+        }
     }
 
     /// Where our stores that use `port` are now.

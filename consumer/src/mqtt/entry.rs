@@ -5,7 +5,8 @@ use percent_encoding::percent_decode_str;
 use relayer_shared::{
     pubsub::{DEFAULT_CAPACITY, TopicFilter},
     secret::Secret,
-    settings, tls,
+    settings,
+    tls::Trust,
     units::one_or_many,
 };
 use rumqttc::{Transport, v5::MqttOptions};
@@ -99,7 +100,7 @@ impl Broker {
         let identity = entry.cert_file.as_deref().zip(entry.key_file.as_deref());
         if is_secure {
             options.set_transport(Transport::tls_with_config(
-                tls::client_config_as(entry.ca_file.as_deref(), identity)?.into(),
+                Trust::new(entry.ca_file.as_deref())?.client_config(identity)?.into(),
             ));
         } else {
             ensure!(entry.ca_file.is_none() && identity.is_none(), "certificates need a url that starts with mqtts://");

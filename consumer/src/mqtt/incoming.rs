@@ -15,7 +15,7 @@ use rumqttc::v5::{
         v5::{Filter, Publish, RetainForwardRule, SubscribeProperties},
     },
 };
-use tokio::sync::mpsc::Receiver;
+use tokio::sync::{OwnedSemaphorePermit, mpsc::UnboundedReceiver};
 
 use super::{Bridge, entry::MOST_UNACKNOWLEDGED, outgoing::MARK, payload};
 
@@ -26,13 +26,13 @@ pub async fn run(
     bridge: &Bridge,
     client: &AsyncClient,
     channel: Id,
-    mut arrived: Receiver<Publish>,
+    mut arrived: UnboundedReceiver<(Publish, Option<OwnedSemaphorePermit>)>,
 ) -> anyhow::Result<Infallible> {
     subscribe(client, &bridge.broker.subscribe).await?;
     let mut batch = Vec::new();
     while arrived.recv_many(&mut batch, MOST_UNACKNOWLEDGED.into()).await > 0 {
         let mut messages = Vec::new();
-        for publish in &batch {
+        for (publish, _) in &batch {
             match message(bridge, channel, publish) {
                 Ok(message) => messages.extend(message.map(|message| vec![message])),
                 Err(fault) => {
@@ -45,7 +45,7 @@ pub async fn run(
             }
         }
         bridge.publisher.publish_in_order(&messages, Origin::Caller, PATIENCE, &Default::default()).await?;
-        for publish in batch.drain(..) {
+        for (publish, _place) in batch.drain(..) {
             client.ack(&publish).await?;
         }
     }
@@ -85,6 +85,10 @@ fn message(Bridge { broker, store, .. }: &Bridge, channel: Id, publish: &Publish
         }
     }
     let topic: Topic = name.parse()?;
+    // Trimmed, it would be a topic that the filter did not match.
+    if topic.as_str() != name {
+        return Err("its topic starts or ends with a space".to_owned());
+    }
     if publish.payload.len() > LARGEST_EVENT.0 {
         return Err(format!("it is over {LARGEST_EVENT}"));
     }

@@ -39,6 +39,8 @@ pub async fn register(Bridge { broker, store, .. }: &Bridge) -> anyhow::Result<I
             id: old.as_ref().map_or_else(|| Id::new(store.partition()), |old| old.id),
             key: key.clone(),
             owner: OWNER.to_owned(),
+            signer: Default::default(),
+            rate: None,
             mode: Mode::Shared,
             filters: broker.publish.clone(),
             conditions: Default::default(),

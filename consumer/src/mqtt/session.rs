@@ -1,15 +1,22 @@
 //! One connection to the broker. What was under way when it ends comes again from the broker or the channel.
 
-use std::convert::Infallible;
+use std::{convert::Infallible, sync::Arc};
 
 use anyhow::bail;
+use relayer_shared::units::Size;
 use rumqttc::v5::{
     AsyncClient, Event,
-    mqttbytes::v5::{Packet, SubscribeReasonCode},
+    mqttbytes::{
+        QoS,
+        v5::{Packet, SubscribeReasonCode},
+    },
 };
-use tokio::sync::mpsc;
+use tokio::sync::{Semaphore, mpsc};
 
-use super::{Bridge, entry::MOST_UNACKNOWLEDGED, incoming, outgoing};
+use super::{Bridge, incoming, outgoing};
+
+const MOST_WAITING: Size = Size::mib(32);
+const MESSAGE_OVERHEAD: usize = 256;
 
 pub async fn run(bridge: &Bridge) -> anyhow::Result<Infallible> {
     let channel = outgoing::register(bridge).await?;
@@ -21,14 +28,31 @@ pub async fn run(bridge: &Bridge) -> anyhow::Result<Infallible> {
     tracing::info!(bridge = bridge.broker.name, "connected to the MQTT broker");
     let largest_packet = accepted.properties.and_then(|limits| limits.max_packet_size).unwrap_or(u32::MAX) as usize;
 
-    // Both have room for all that may be unacknowledged, so this loop never waits on the two that wait on it.
-    let (arrivals, arrived) = mpsc::channel(2 * usize::from(MOST_UNACKNOWLEDGED));
-    let (confirmations, confirmed) = mpsc::channel(outgoing::BATCH);
+    // The other two wait on this loop, so it must never wait on them. The broker bounds what awaits an
+    // acknowledgement; nothing but `room` bounds what comes at QoS 0.
+    let ((arrivals, arrived), (confirmations, confirmed)) = (mpsc::unbounded_channel(), mpsc::channel(outgoing::BATCH));
+    let (room, mut has_dropped) = (Arc::new(Semaphore::new(MOST_WAITING.0)), false);
     let drive = async {
         loop {
             match events.poll().await? {
-                Event::Incoming(Packet::Publish(publish)) => arrivals.send(publish).await?,
-                Event::Incoming(Packet::PubAck(answer)) => confirmations.send(answer.reason).await?,
+                Event::Incoming(Packet::Publish(publish)) => {
+                    let place = room
+                        .clone()
+                        .try_acquire_many_owned((publish.payload.len() + publish.topic.len() + MESSAGE_OVERHEAD) as u32)
+                        .ok();
+                    if place.is_some() || publish.qos != QoS::AtMostOnce {
+                        arrivals.send((publish, place))?;
+                    } else if !std::mem::replace(&mut has_dropped, true) {
+                        let name = &bridge.broker.name;
+                        bridge
+                            .store
+                            .report(format!(
+                                "the MQTT bridge {name} has {MOST_WAITING} waiting, and drops what comes at QoS 0"
+                            ))
+                            .await;
+                    }
+                }
+                Event::Incoming(Packet::PubAck(answer)) => confirmations.try_send(answer.reason)?,
                 Event::Incoming(Packet::SubAck(answer)) => {
                     if let Some(refusal) =
                         answer.return_codes.iter().find(|code| !matches!(code, SubscribeReasonCode::Success(_)))

@@ -96,13 +96,13 @@ pub fn path(value: &[u8]) -> Result<Option<Topic>, String> {
         .ok_or_else(not_a_path)?
     {
         let segment = msgpack::text(segment).ok_or_else(not_a_path)?;
-        if segment.is_empty() || segment.contains('/') {
-            return Err("a segment of a path may not be empty or hold a /".to_owned());
+        if segment.is_empty() || segment.contains('/') || segment.ends_with(char::is_whitespace) {
+            return Err("a segment of a path may not be empty, hold a / or end with a space".to_owned());
         }
         joined.extend([if joined.is_empty() { "" } else { "/" }, segment]);
     }
     if joined.starts_with('$') || joined.trim() != joined {
-        return Err("a path may not start with $, nor start or end with a space".to_owned());
+        return Err("a path may not start with $, nor with a space".to_owned());
     }
     (!joined.is_empty()).then(|| joined.parse()).transpose()
 }

@@ -76,7 +76,7 @@ impl From<PublishError> for Refusal {
         match error {
             PublishError::Full(_) | PublishError::TooSmall(_) => Self::Full(error.to_string()),
             PublishError::NoResource => NO_RESOURCE,
-            PublishError::TooManyCopies => Self::OverLimit(error.to_string()),
+            PublishError::TooManyCopies | PublishError::Repeat(_) => Self::OverLimit(error.to_string()),
             PublishError::Store(error) => error.into(),
         }
     }

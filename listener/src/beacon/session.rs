@@ -5,6 +5,7 @@ use std::{collections::VecDeque, sync::Arc};
 use futures_util::{FutureExt, future::BoxFuture};
 use http::StatusCode;
 use relayer_shared::{msgpack::NIL, pubsub::Topic};
+use tokio::time::Instant;
 
 use super::{
     request::{self, Request},
@@ -13,7 +14,7 @@ use super::{
     transport::{Incoming, Transport},
     verbs::{self, Target},
 };
-use crate::{App, users::User};
+use crate::{App, frames::reach, users::User};
 
 /// PUTs in a row share trips to Redis, up to this many, or this much.
 const MOST_PUTS_UNDER_WAY: usize = 256;
@@ -25,11 +26,19 @@ pub struct Session {
     /// The answers of PUTs that are with Redis, each with the size of its request.
     puts: VecDeque<(BoxFuture<'static, Vec<u8>>, usize)>,
     unsent: Vec<Vec<u8>>,
+    /// When it is closed, unless it has shown who it is by then.
+    stranger_until: Option<Instant>,
 }
 
 impl Session {
     pub fn new(app: Arc<App>) -> Self {
-        Self { app, streams: Streams::default(), puts: VecDeque::new(), unsent: Vec::new() }
+        Self {
+            stranger_until: app.deadline_for_strangers(),
+            app,
+            streams: Streams::default(),
+            puts: VecDeque::new(),
+            unsent: Vec::new(),
+        }
     }
 
     pub async fn run(mut self, mut transport: impl Transport) {
@@ -38,13 +47,15 @@ impl Session {
         let mut is_open = true;
         while is_open {
             let under_way: usize = self.puts.iter().map(|(_, size)| size).sum();
+            let stranger_until = self.stranger_until;
             let has_room = self.puts.len() < MOST_PUTS_UNDER_WAY && under_way < MOST_BYTES_UNDER_WAY;
             tokio::select! {
-                incoming = transport.receive(), if has_room => is_open = self.take(incoming).await,
-                () = self.answer_puts(), if under_way > 0 => {}
-                bundle = outbox.next() => self.unsent.extend(self.streams.updates(&self.app, bundle).await),
-                () = &mut stopped => is_open = false,
-            }
+                            incoming = transport.receive(), if has_room => is_open = self.take(incoming).await,
+                            () = self.answer_puts(), if under_way > 0 => {}
+                            bundle = outbox.next() => self.unsent.extend(self.streams.updates(&self.app, bundle).await),
+                            () = &mut stopped => is_open = false,
+            () = reach(stranger_until) => is_open = false,
+                        }
             if !is_open {
                 self.finish_puts().await;
             }
@@ -100,6 +111,7 @@ impl Session {
     /// A PUT is answered later.
     async fn perform(&mut self, request: &Request<'_>, size: usize) -> Result<Option<Response<'static>>, Refusal> {
         let user = self.app.users.identify_by_name(request.credentials()).ok_or(Refusal::Unauthorized)?;
+        self.stranger_until = None;
         let path = request::path(request.path).map_err(|fault| Refusal::Invalid(format!("invalid PATH: {fault}")));
         if request.verb() != "PUT" {
             self.finish_puts().await;
@@ -133,7 +145,7 @@ impl Session {
             "DELETE" => verbs::delete(&target?).await,
             "LIST" => super::listing::list(&target?, request.is_recursive()).await,
             "GET" => verbs::get(&target?).await,
-            "STREAM" => self.streams.start(&target?, request.id).await,
+            "STREAM" => self.streams.start(&target?, request.id, &mut self.unsent).await,
             "STOP" => self.streams.stop(target?.path, request.id),
             "LINK" => verbs::link(&target?, request.payload, true).await,
             "UNLINK" => verbs::link(&target?, request.payload, false).await,

@@ -7,7 +7,7 @@ use relayer_shared::pubsub::Topic;
 
 use super::{
     response::{NO_RESOURCE, Refusal, Response},
-    verbs::{Answer, Target, get, value_of},
+    verbs::{Answer, Target, value_of},
 };
 use crate::{
     App,
@@ -27,7 +27,7 @@ pub struct Streams {
 struct Stream {
     id: Vec<u8>,
     path: Topic,
-    _subscription: Subscription,
+    subscription: Subscription,
 }
 
 impl Streams {
@@ -35,22 +35,28 @@ impl Streams {
         self.by_tag.iter().find(|(_, stream)| stream.id == id && stream.path == *path).map(|(tag, _)| *tag)
     }
 
-    pub async fn start(&mut self, target: &Target<'_>, id: &[u8]) -> Answer {
+    /// A repeat takes the place of the first, whose last updates go into `unsent` ahead of the answer.
+    pub async fn start(&mut self, target: &Target<'_>, id: &[u8], unsent: &mut Vec<Vec<u8>>) -> Answer {
         let path = target.readable()?;
-        if self.find(id, path).is_some() {
-            return get(target).await;
-        }
-        if self.by_tag.len() >= MOST_STREAMS {
+        let first = self.find(id, path);
+        if first.is_none() && self.by_tag.len() >= MOST_STREAMS {
             return Err(Refusal::OverLimit(format!("a connection may have at most {MOST_STREAMS} streams")));
         }
-        self.open(target.app, id, path).await
+        let response = self.open(target.app, id, path, first).await?;
+        if let Some(first) = first {
+            let last = Bundle { has_gap: false, updates: self.outbox.take(first) };
+            unsent.extend(self.updates(target.app, last).await);
+            self.by_tag.remove(&first);
+        }
+        Ok(response)
     }
 
-    async fn open(&mut self, app: &App, id: &[u8], path: &Topic) -> Answer {
+    async fn open(&mut self, app: &App, id: &[u8], path: &Topic, replaced: Option<u64>) -> Answer {
         self.next_tag += 1;
-        let (_subscription, resource) =
-            app.hub.stream(path, self.outbox.clone(), self.next_tag).await?.ok_or(NO_RESOURCE)?;
-        self.by_tag.insert(self.next_tag, Stream { id: id.to_vec(), path: path.clone(), _subscription });
+        let replaced = replaced.and_then(|tag| self.by_tag.get(&tag)).map(|stream| &stream.subscription);
+        let (subscription, resource) =
+            app.hub.stream(path, self.outbox.clone(), self.next_tag, replaced).await?.ok_or(NO_RESOURCE)?;
+        self.by_tag.insert(self.next_tag, Stream { id: id.to_vec(), path: path.clone(), subscription });
         Ok(value_of(resource))
     }
 
@@ -84,7 +90,7 @@ impl Streams {
     async fn resume(&mut self, app: &App, messages: &mut Vec<Vec<u8>>) {
         for tag in Vec::from_iter(self.by_tag.keys().copied()) {
             let Some(old) = self.by_tag.remove(&tag) else { continue };
-            match self.open(app, &old.id, &old.path).await {
+            match self.open(app, &old.id, &old.path, None).await {
                 Ok(response) => {
                     let warning = Some("updates may have been missed while Redis was away".to_owned());
                     messages.push(Response { warning, ..response }.encode(&old.id));

@@ -62,7 +62,9 @@ impl Transport for WebSocket {
                 }
                 Some(Err(Error::Capacity(_))) => Incoming::Broken(too_large()),
                 Some(Ok(Message::Close(_)) | Err(_)) | None => Incoming::Closed,
-                Some(Ok(_)) => continue,
+                // Or the answers to pings that are never read would pile up.
+                Some(Ok(_)) if self.0.flush().await.is_ok() => continue,
+                Some(Ok(_)) => Incoming::Closed,
             };
         }
     }

@@ -117,7 +117,10 @@ pub fn value_of(resource: Resource) -> Response<'static> {
 pub async fn link(target: &Target<'_>, source: &[u8], is_linked: bool) -> Answer {
     let source = if source == NIL { Err("it is missing".to_owned()) } else { request::path(source) };
     let source = source.map_err(|fault| Refusal::Invalid(format!("PAYL must be the source's path: {fault}")))?;
-    let (destination, source) = (target.writable()?, source.ok_or(NO_RESOURCE)?);
+    let source = source.ok_or(NO_RESOURCE)?;
+    // A full channel behind a link holds up the source's writers, so they may cut it too.
+    let writes_source = !is_linked && target.user.topics.write.has(source.as_str());
+    let destination = if writes_source { target.path.as_ref().ok_or(NO_RESOURCE)? } else { target.writable()? };
     if is_linked {
         permit(&target.user.topics.read, "read", &source)?;
     }

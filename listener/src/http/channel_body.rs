@@ -4,14 +4,16 @@ use relayer_shared::{
     mask::Mask,
     policy::Policy,
     pubsub::{Channel, ChannelKey, DEFAULT_CAPACITY, DEFAULT_MAX_BYTES, Match, Outlet, Overflow, Push, Topic},
+    rate::Rate,
     retry::Retry,
+    signing::MOST_KEYS,
     store::Depth,
     target,
     units::{Millis, Size},
 };
 use serde_json::{Map, Value, json, value::RawValue};
 
-use super::policy_headers;
+use super::policy_headers::values;
 use crate::{
     Settings,
     json_fields::{self, Fields, list, parsed, scalar, text},
@@ -20,7 +22,6 @@ use crate::{
 const LARGEST_BODY: Size = Size::kib(32);
 const LONGEST_NAME: usize = 128;
 const MOST_WEBHOOKS: usize = 64;
-const MOST_CONCURRENCY: u64 = 10_000;
 const LARGEST_CAPACITY: u64 = 1_000_000_000;
 
 /// The fields that only some types of channel take.
@@ -31,6 +32,8 @@ const OUTLET_FIELDS: &[(&str, &[&str])] = &[
     ("timeout", &["push"]),
     ("to", &["push", "forward"]),
     ("concurrency", &["push", "forward"]),
+    ("rate", &["push", "forward"]),
+    ("signing_secret", &["push"]),
     ("ordered", &["poll"]),
 ];
 
@@ -41,6 +44,7 @@ pub struct ChannelBody {
     pub max_bytes: u64,
     pub overflow: Overflow,
     pub outlet: Outlet,
+    pub rate: Option<Rate>,
 }
 
 pub fn read(body: &[u8], settings: &Settings) -> Result<ChannelBody, Vec<String>> {
@@ -51,6 +55,7 @@ pub fn read(body: &[u8], settings: &Settings) -> Result<ChannelBody, Vec<String>
         json_fields::document(body).and_then(|object| Fields::of(object, "")).map_err(|fault| vec![fault])?;
     let (topic, name) = (fields.required("topic", parsed), fields.required("channel", |value| name(&scalar(value)?)));
     let outlet = outlet(&mut fields, settings);
+    let rate = fields.optional("rate", parsed);
     let conditions = fields.optional("match", conditions).unwrap_or_default();
     let capacity = fields.optional("capacity", |value| count(value, LARGEST_CAPACITY)).unwrap_or(DEFAULT_CAPACITY);
     let max_bytes = fields.optional("max_bytes", |value| Size::between(Size(1), Size::mib(1 << 20))(&scalar(value)?));
@@ -67,7 +72,7 @@ pub fn read(body: &[u8], settings: &Settings) -> Result<ChannelBody, Vec<String>
         return Err(faults);
     };
     let (max_bytes, overflow) = (max_bytes.unwrap_or(DEFAULT_MAX_BYTES).0 as u64, overflow.unwrap_or(Overflow::Block));
-    Ok(ChannelBody { key: ChannelKey { topic, name }, conditions, capacity, max_bytes, overflow, outlet })
+    Ok(ChannelBody { key: ChannelKey { topic, name }, conditions, capacity, max_bytes, overflow, outlet, rate })
 }
 
 pub fn name(text: &str) -> Result<String, String> {
@@ -96,12 +101,13 @@ fn outlet(fields: &mut Fields<'_>, settings: &Settings) -> Option<Outlet> {
             Err(r#"give the waits, as in ["1s","1m"], and not their count"#.to_owned())
         }
         "" => Ok(Retry::Waits(Vec::new())),
-        waits => policy_headers::retry(waits, settings.max_retries),
+        waits => values::retry(waits, settings.max_retries),
     });
     let timeout =
-        fields.optional("timeout", |value| policy_headers::timeout(&scalar(value)?)).unwrap_or(Policy::DEFAULT_TIMEOUT);
+        fields.optional("timeout", |value| values::timeout(&scalar(value)?)).unwrap_or(Policy::DEFAULT_TIMEOUT);
+    let keys = fields.optional("signing_secret", |value| list(value, MOST_KEYS, parsed)).unwrap_or_default();
     let to: Option<Topic> = fields.optional("to", parsed);
-    let concurrency = fields.optional("concurrency", |value| count(value, MOST_CONCURRENCY)).unwrap_or(1) as u32;
+    let concurrency = fields.optional("concurrency", |value| values::concurrency(&scalar(value)?)).unwrap_or(1);
     let is_ordered = fields.optional("ordered", |value| keyword(value, &["true", "false"])) == Some("true");
 
     let kind = kind?;
@@ -120,7 +126,7 @@ fn outlet(fields: &mut Fields<'_>, settings: &Settings) -> Option<Outlet> {
         "poll" => Some(Outlet::Poll { is_ordered }),
         "forward" => to.map_or_else(|| lacks("to"), |to| Some(Outlet::Forward { to, concurrency })),
         _ if webhooks.is_empty() => lacks("webhook"),
-        _ => Some(Outlet::Push(Push { webhooks, to, retry, timeout, concurrency, turn: Default::default() })),
+        _ => Some(Outlet::Push(Push { webhooks, to, retry, timeout, keys, concurrency, turn: Default::default() })),
     }
 }
 
@@ -153,13 +159,19 @@ pub fn view(channel: &Channel, depth: Depth, mask: &Mask) -> Value {
         Outlet::Poll { is_ordered } => add("ordered", json!(is_ordered)),
         Outlet::Push(push) => {
             add("webhooks", push.webhooks.iter().map(|url| mask.url(url)).collect());
-            if let Some(Retry::Waits(waits)) = &push.retry {
-                add("retry", waits.iter().map(Millis::to_string).collect());
+            match &push.retry {
+                Some(Retry::Waits(waits)) => add("retry", waits.iter().map(Millis::to_string).collect()),
+                Some(Retry::Jittered { first, cap, count }) => {
+                    add("retry", format!("exponential,count={count},base={first},cap={cap}").into())
+                }
+                _ => {}
             }
+            add("signing_secret", json!((!push.keys.is_empty()).then_some("***")));
             add("timeout", push.timeout.to_string().into());
         }
         Outlet::Forward { .. } => {}
     }
+    add("rate", json!(channel.rate.map(|rate| rate.to_string())));
     add("to", json!(outlet.to()));
     add("concurrency", json!(outlet.concurrency()));
     add("match", json!(Some(&channel.conditions).filter(|conditions| !conditions.is_empty())));

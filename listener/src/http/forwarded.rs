@@ -1,12 +1,12 @@
 //! Which of a caller's headers travel with the job.
 
-use http::{HeaderMap, HeaderName, header::CONNECTION};
+use http::{HeaderMap, HeaderName, HeaderValue, header::CONNECTION};
 use relayer_shared::{headers::Headers, units::list_items};
 
-use super::policy_headers::TOKEN;
+use super::policy_headers::{HEADER, SERVER_CERT, TOKEN};
 
 /// These describe the hop to the listener. The consumer sets its own.
-const THIS_HOP: &[&str] = &[
+pub const THIS_HOP: &[&str] = &[
     "connection",
     "keep-alive",
     "proxy-authenticate",
@@ -19,14 +19,26 @@ const THIS_HOP: &[&str] = &[
     "host",
     "content-length",
     "expect",
-    TOKEN,
 ];
+/// Other policy headers stay, for those who read a job later, though the consumer does not send them. These hold
+/// credentials that no mask would find, or are large.
+const NOT_KEPT: &[&str] = &[TOKEN, HEADER, SERVER_CERT];
 
-/// Policy headers stay, for those who read a job later; the consumer does not send them.
-pub fn headers(received: &HeaderMap) -> Headers {
+/// An added header replaces any of its name.
+pub fn headers(received: &HeaderMap, added: &[(HeaderName, HeaderValue)]) -> Headers {
     let named_by_connection = |name: &HeaderName| {
         let values = received.get_all(CONNECTION).iter().filter_map(|value| value.to_str().ok());
         values.flat_map(list_items).any(|listed| listed.eq_ignore_ascii_case(name.as_str()))
     };
-    received.iter().filter(|(name, _)| !THIS_HOP.contains(&name.as_str()) && !named_by_connection(name)).collect()
+    let is_dropped = |name: &HeaderName| {
+        THIS_HOP.contains(&name.as_str())
+            || NOT_KEPT.contains(&name.as_str())
+            || named_by_connection(name)
+            || added.iter().any(|(other, _)| other == name)
+    };
+    received
+        .iter()
+        .filter(|(name, _)| !is_dropped(name))
+        .chain(added.iter().map(|(name, value)| (name, value)))
+        .collect()
 }

@@ -5,6 +5,7 @@ mod call;
 mod channel_body;
 mod error;
 mod forwarded;
+mod job_view;
 mod policy_headers;
 mod publish_body;
 mod query;

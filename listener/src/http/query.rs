@@ -2,7 +2,7 @@
 
 use std::{fmt::Display, ops::RangeInclusive, str::FromStr, time::Duration};
 
-use relayer_shared::units::Millis;
+use relayer_shared::{moment::Moment, units::Millis};
 
 use super::ApiError;
 
@@ -60,6 +60,20 @@ impl Query {
 
     pub fn wait(&self) -> Result<Option<Duration>, ApiError> {
         Ok(self.within("wait", Millis(0)..=LONGEST_WAIT)?.map(Millis::duration))
+    }
+
+    /// `since` and `until`, in Unix milliseconds and both included.
+    pub fn span(&self, now: i64) -> Result<(Option<i64>, Option<i64>), ApiError> {
+        let moment = |name| self.read(name, |text| Moment::parse(text, now));
+        match (moment("since")?.map(|since| since.first), moment("until")?.map(|until| until.last)) {
+            (Some(since), Some(until)) if since > until => Err(ApiError::invalid("since is later than until")),
+            span => Ok(span),
+        }
+    }
+
+    /// For a cursor that counts what earlier pages had.
+    pub fn skipped(&self) -> Result<usize, ApiError> {
+        Ok(self.parse::<u32>("cursor")?.unwrap_or(0) as usize)
     }
 
     /// The size of a page.

@@ -20,6 +20,7 @@ use relayer_shared::{
 use subscribers::{Subscriber, Subscribers};
 use tokio_util::task::AbortOnDropHandle;
 
+const PATIENCE_FOR_MARK: Duration = Duration::from_secs(1);
 const PAUSE_BEFORE_REOPENING: Duration = Duration::from_millis(100);
 
 pub struct Hub {
@@ -53,16 +54,24 @@ impl Hub {
     }
 
     /// Reads a resource, and subscribes to exactly the updates that follow that value, until it is deleted.
+    /// When this returns, `replaced` has put all before that value into the outbox, and takes no more.
     pub async fn stream(
         &self,
         path: &Topic,
         outbox: Arc<Outbox>,
         tag: u64,
+        replaced: Option<&Subscription>,
     ) -> Result<Option<(Subscription, Resource)>, StoreError> {
         let mark = relayer_shared::id::random_token();
-        let mut subscription = self.add(Subscriber::to_resource(outbox, tag, mark.clone())).await?;
+        let ending = replaced.map_or(Weak::new(), |replaced| Arc::downgrade(&replaced.subscriber));
+        let mut subscription = self.add(Subscriber::to_resource(outbox, tag, mark.clone(), ending)).await?;
         subscription.extend([path.filter()]);
-        Ok(self.store.read_resource(path, Some(&mark)).await?.map(|resource| (subscription, resource)))
+        let Some(resource) = self.store.read_resource(path, Some(&mark)).await? else { return Ok(None) };
+        if replaced.is_some() {
+            // The mark is lost only with the feed, and the outbox then has a gap.
+            let _ = tokio::time::timeout(PATIENCE_FOR_MARK, subscription.subscriber.has_started.notified()).await;
+        }
+        Ok(Some((subscription, resource)))
     }
 
     async fn add(&self, subscriber: Subscriber) -> Result<Subscription, StoreError> {

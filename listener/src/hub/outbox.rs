@@ -79,11 +79,16 @@ impl Outbox {
         self.filled.notify_one();
     }
 
-    pub(super) fn forget(&self, tag: u64) {
+    /// Takes out all that one subscription has waiting.
+    pub fn take(&self, tag: u64) -> Vec<Update> {
         let mut queue = self.lock();
-        queue.overtaken.remove(&tag);
-        queue.waiting.retain(|(other, ..)| *other != tag);
+        let mut updates =
+            Vec::from_iter(queue.overtaken.remove(&tag).map(|(message, missed)| Update { tag, message, missed }));
+        let (its, others): (VecDeque<_>, _) = queue.waiting.drain(..).partition(|(other, ..)| *other == tag);
+        updates.extend(its.into_iter().map(|(_, message, _)| Update { tag, message, missed: 0 }));
+        queue.waiting = others;
         queue.cost = queue.waiting.iter().map(|(_, message, _)| cost(message)).sum();
+        updates
     }
 
     /// Waits until there is something. It may be cancelled at any time and loses nothing.
@@ -92,10 +97,15 @@ impl Outbox {
         loop {
             {
                 let mut queue = self.lock();
-                let overtaken =
-                    queue.overtaken.drain().map(|(tag, (message, missed))| Update { tag, message, missed }).collect();
-                let mut bundle = Bundle { has_gap: std::mem::take(&mut queue.has_gap), updates: overtaken };
+                let mut bundle = Bundle { has_gap: std::mem::take(&mut queue.has_gap), updates: Vec::new() };
                 let mut bytes = 0;
+                let fits = |_: &u64, (message, _): &mut (Arc<LiveMessage>, u64)| {
+                    let fits = bytes < BUNDLE_BYTES;
+                    bytes += message.record.bytes.len();
+                    fits
+                };
+                let overtaken = queue.overtaken.extract_if(fits);
+                bundle.updates.extend(overtaken.map(|(tag, (message, missed))| Update { tag, message, missed }));
                 queue.is_stalled = false;
                 while (bytes < BUNDLE_BYTES || queue.goes_on_from(bundle.updates.last()))
                     && let Some((tag, message)) = queue.pop()

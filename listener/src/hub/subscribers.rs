@@ -1,7 +1,7 @@
 //! Who gets which live message.
 
 use std::sync::{
-    Arc, Mutex, MutexGuard, PoisonError,
+    Arc, Mutex, MutexGuard, PoisonError, Weak,
     atomic::{AtomicBool, Ordering::Relaxed},
 };
 
@@ -9,6 +9,8 @@ use relayer_shared::{
     pubsub::{FilterIndex, TopicFilter},
     store::LiveMessage,
 };
+
+use tokio::sync::Notify;
 
 use super::outbox::{Outbox, shares_note};
 
@@ -21,15 +23,18 @@ pub struct Subscriber {
     /// For the stream of a resource: the mark in the feed that it starts at.
     start: Option<String>,
     is_active: AtomicBool,
+    /// The stream that ends where this one starts.
+    replaced: Weak<Subscriber>,
+    pub has_started: Notify,
 }
 
 impl Subscriber {
     pub fn to_topics(outbox: Arc<Outbox>, tag: u64) -> Self {
-        Self { outbox, tag, start: None, is_active: true.into() }
+        Self { outbox, tag, start: None, is_active: true.into(), replaced: Weak::new(), has_started: Notify::new() }
     }
 
-    pub fn to_resource(outbox: Arc<Outbox>, tag: u64, start: String) -> Self {
-        Self { outbox, tag, start: Some(start), is_active: false.into() }
+    pub fn to_resource(outbox: Arc<Outbox>, tag: u64, start: String, replaced: Weak<Self>) -> Self {
+        Self { outbox, tag, start: Some(start), is_active: false.into(), replaced, has_started: Notify::new() }
     }
 
     /// A resource's stream also takes the signal of its deletion, and nothing after that.
@@ -38,7 +43,11 @@ impl Subscriber {
             _ if !message.record.bytes.is_empty() => self.is_active.load(Relaxed),
             Some(_) if message.note.is_empty() => self.is_active.swap(false, Relaxed),
             start => {
-                self.is_active.fetch_or(start.as_ref() == Some(&message.note), Relaxed);
+                if start.as_ref() == Some(&message.note) {
+                    self.replaced.upgrade().inspect(|replaced| replaced.is_active.store(false, Relaxed));
+                    self.is_active.store(true, Relaxed);
+                    self.has_started.notify_one();
+                }
                 false
             }
         }
@@ -57,7 +66,7 @@ impl Subscribers {
     pub fn remove(&self, filters: &[TopicFilter], subscriber: &Arc<Subscriber>) {
         let mut index = self.lock();
         filters.iter().for_each(|filter| index.remove(filter, |other| Arc::ptr_eq(other, subscriber)));
-        subscriber.outbox.forget(subscriber.tag);
+        subscriber.outbox.take(subscriber.tag);
     }
 
     pub fn want(&self, topic: &str) -> bool {

@@ -18,7 +18,11 @@ pub fn messages(updates: &[Update]) -> Vec<u8> {
     for publish in updates.chunk_by(Update::goes_with) {
         let records =
             publish.iter().map(|update| &update.message.record).filter(|record| record.topic.as_str() != STAMP);
-        let subjects: Vec<_> = records.map(|record| (record.topic.as_str(), record.content().data.get())).collect();
+        // A link may write a subject that the publisher wrote too.
+        let mut seen = std::collections::HashSet::new();
+        let latest = records.rev().filter(|record| seen.insert(record.topic.as_str()));
+        let mut subjects: Vec<_> = latest.map(|record| (record.topic.as_str(), record.content().data.get())).collect();
+        subjects.reverse();
         let first = &publish[0].message;
         match first.note.split_once(' ').filter(|(_, stamp)| !stamp.is_empty()) {
             _ if subjects.is_empty() => {}

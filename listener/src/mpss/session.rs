@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     App,
-    frames::Frames,
+    frames::{Frames, reach},
     hub::{Outbox, Subscription},
     users::{Unknown, User},
 };
@@ -41,7 +41,14 @@ impl<'a> Session<'a> {
     pub async fn run(mut self, reader: &mut (impl AsyncRead + Unpin)) -> Result<(), String> {
         let mut frames = Frames::new(ZeroEnded::default(), self.app.settings.body_timeout);
         let stopping = self.app.stopping.child_token();
-        while let Some(first) = stopping.run_until_cancelled(frames.next(reader)).await.unwrap_or(Ok(None))? {
+        let deadline = self.app.deadline_for_strangers();
+        loop {
+            let first = tokio::select! {
+            first = frames.next(reader) => first?,
+            () = reach(deadline), if self.user.is_none() => return Err("no message with a token came in time (--header-timeout)".to_owned()),
+            () = stopping.cancelled() => None,
+            };
+            let Some(first) = first else { return Ok(()) };
             let taken = async {
                 let mut next = Some(first);
                 while let Some(message) = next {
@@ -54,7 +61,6 @@ impl<'a> Session<'a> {
             let taken = taken.await;
             self.publish().await.and(taken)?;
         }
-        Ok(())
     }
 
     async fn take(&mut self, message: &[u8]) -> Result<(), String> {

@@ -14,7 +14,9 @@ use crate::{
     job::{Job, Mode, Source},
     lane::Lane,
     policy::Policy,
+    rate::Rate,
     retry::Retry,
+    signing::{Signer, SigningKey},
     store::NewJob,
     units::{Millis, Size},
 };
@@ -38,6 +40,7 @@ pub struct Channel {
     pub id: Id,
     pub key: ChannelKey,
     pub owner: String,
+    pub signer: Signer,
     pub mode: Mode,
     /// The parts of `key.topic` that its owner could read when registering it.
     pub filters: Vec<TopicFilter>,
@@ -46,6 +49,8 @@ pub struct Channel {
     pub max_bytes: u64,
     pub overflow: Overflow,
     pub outlet: Outlet,
+    /// For a push or forward channel.
+    pub rate: Option<Rate>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -75,6 +80,8 @@ pub struct Push {
     pub to: Option<Topic>,
     pub retry: Option<Retry>,
     pub timeout: Millis,
+    /// With none, its owner's sign for it.
+    pub keys: Vec<SigningKey>,
     pub concurrency: u32,
     /// How many events this process has sent, so that webhooks take turns.
     #[serde(skip)]
@@ -139,12 +146,12 @@ impl Outlet {
 
 impl Channel {
     pub fn lane(&self) -> Lane {
-        Lane::for_channel(&self.owner, self.id, "")
+        Lane::for_channel(&self.owner, self.id, false)
     }
 
     /// Webhooks' answers wait here to be published, so that a full channel downstream repeats no call.
     pub fn answer_lane(&self) -> Lane {
-        Lane::for_channel(&self.owner, self.id, "/answers")
+        Lane::for_channel(&self.owner, self.id, true)
     }
 
     /// The job that takes `event` out of a push or forward channel, or with `answer_to` publishes a webhook's answer.
@@ -170,6 +177,7 @@ impl Channel {
             Delivery { channel: self.id, key: self.key.clone(), trail, is_forward: webhook.is_none(), answer_to };
         let job = Job {
             owner: self.owner.clone(),
+            signer: self.signer,
             mode: self.mode,
             topic: Some(topic.to_owned()),
             method: method.to_owned(),
@@ -180,7 +188,7 @@ impl Channel {
             body_len: event.len(),
             body: event,
         };
-        NewJob { id: Id::new(self.id.partition()), lane, job }
+        NewJob::new(Id::new(self.id.partition()), lane, job)
     }
 }
 

@@ -69,6 +69,10 @@ impl Record {
         }
     }
 
+    pub fn is_packed(&self) -> bool {
+        self.bytes.first() == Some(&PACKED)
+    }
+
     fn packed(&self) -> Option<Packed<'_>> {
         let mut rest = self.bytes.strip_prefix(&[PACKED])?;
         let (id, created) =

@@ -112,13 +112,18 @@ impl TopicFilter {
     }
 }
 
+/// An MQTT broker hangs up on these.
+fn is_unfit(character: char) -> bool {
+    character.is_control() || matches!(character, '\u{fdd0}'..='\u{fdef}') || u32::from(character) & 0xfffe == 0xfffe
+}
+
 impl FromStr for TopicFilter {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
         let text = text.trim();
-        if text.is_empty() || text.len() > LONGEST_NAME || text.contains(char::is_control) {
-            return Err(format!("a topic has 1 to {LONGEST_NAME} bytes, and no control characters"));
+        if text.is_empty() || text.len() > LONGEST_NAME || text.contains(is_unfit) {
+            return Err(format!("a topic has 1 to {LONGEST_NAME} bytes, and no control characters or non-characters"));
         }
         let count = text.split('/').count();
         if count > MOST_LEVELS {

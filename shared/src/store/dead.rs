@@ -1,15 +1,17 @@
 use redis::Cmd;
 
-use super::{CorruptRecord, Store, StoreError, Ticket, record, script};
+use super::{CorruptRecord, NewJob, Store, StoreError, Ticket, events::PENDING, record, script};
 use crate::{
+    id::Id,
     job::{Job, PREVIEW_BYTES},
+    lane::Lane,
     outcome::Outcome,
     units::{Millis, Size},
 };
 
 /// A job that ended in error.
 pub struct DeadLetter {
-    /// Unix microseconds, and unique: a page goes on from here.
+    /// Unix microseconds, and unique.
     pub died: i64,
     pub ticket: Ticket,
     pub outcome: Outcome,
@@ -17,9 +19,20 @@ pub struct DeadLetter {
     pub job: Option<Job>,
 }
 
+#[derive(Clone)]
+pub struct DeadFilter<'a> {
+    pub owner: Option<&'a str>,
+    pub topic: Option<&'a str>,
+    pub lane: Option<Lane>,
+    /// Times of death in Unix microseconds, both included. Letters come in the order from the first to the second.
+    pub span: (i64, i64),
+}
+
 pub struct DeadPage {
     pub letters: Vec<DeadLetter>,
-    pub has_more: bool,
+    /// What is left of the span, if any letter is in that.
+    pub rest: Option<(i64, i64)>,
+    /// How many the owner has, whatever the other filters.
     pub total: u64,
     /// How many letters, of all users, the byte budget has pushed out.
     pub dropped: u64,
@@ -32,26 +45,65 @@ impl DeadPage {
 
 type Letter = (i64, String, Vec<u8>, Vec<u8>);
 
+impl DeadLetter {
+    pub(super) fn read((died, held, outcome, preview): Letter) -> Result<Self, CorruptRecord> {
+        let outcome = record::decode(&outcome).unwrap_or_else(|corrupt| Outcome::failure(corrupt.to_string()));
+        Ok(Self { died, ticket: held.parse()?, outcome, job: record::decode_job_preview(preview.into()).ok() })
+    }
+}
+
 impl Store {
-    /// The dead letters of `owner`, or of everyone, that died before `before`. Newest first.
-    pub async fn dead_letters(
-        &self,
-        owner: Option<&str>,
-        before: Option<i64>,
-        limit: usize,
-    ) -> Result<DeadPage, StoreError> {
-        let before = before.map_or("+inf".to_owned(), |died| format!("({died}"));
+    /// A page may be short and still not the last, since each call looks at a bounded number of letters.
+    pub async fn dead_letters(&self, filter: &DeadFilter<'_>, limit: usize) -> Result<DeadPage, StoreError> {
+        const MOST_CALLS: usize = 50;
+        let mut page = DeadPage { letters: Vec::new(), rest: Some(filter.span), total: 0, dropped: 0 };
+        let mut bytes = 0;
+        for _ in 0..MOST_CALLS {
+            let Some((from, to)) = page.rest.filter(|_| page.letters.len() < limit && bytes < DeadPage::MOST_BYTES)
+            else {
+                break;
+            };
+            let arguments = |command: &mut Cmd| {
+                command.arg(
+                    [filter.owner, filter.topic, filter.lane.as_ref().map(Lane::as_str)]
+                        .map(Option::unwrap_or_default)
+                        .as_slice(),
+                );
+                command
+                    .arg(from)
+                    .arg(to)
+                    .arg(limit - page.letters.len())
+                    .arg(DeadPage::MOST_BYTES - bytes)
+                    .arg(PREVIEW_BYTES);
+            };
+            let (letters, reached, total, dropped): (Vec<Letter>, Option<i64>, _, _) =
+                self.link.run(&script::DEAD_LIST, arguments).await?;
+            (page.rest, page.total, page.dropped) =
+                (reached.map(|reached| (reached + (to - from).signum(), to)), total, dropped);
+            for letter in letters {
+                bytes += letter.3.len();
+                page.letters.push(DeadLetter::read(letter)?);
+            }
+        }
+        Ok(page)
+    }
+
+    /// Returns how many were still there to queue. One whose record is corrupt cannot be.
+    pub async fn replay(&self, letters: Vec<DeadLetter>) -> Result<usize, StoreError> {
+        let jobs: Vec<_> = letters
+            .into_iter()
+            .filter_map(|letter| Some(NewJob::new(letter.ticket.id, letter.ticket.lane, letter.job?)))
+            .collect();
         let arguments = |command: &mut Cmd| {
-            command.arg(owner.unwrap_or("")).arg(&before).arg(limit).arg(DeadPage::MOST_BYTES).arg(PREVIEW_BYTES);
+            command.arg(&*PENDING);
+            jobs.iter().for_each(|job| job.write_with(b"", command));
         };
-        let (letters, has_more, total, dropped): (Vec<Letter>, _, _, _) =
-            self.link.run(&script::DEAD_LIST, arguments).await?;
-        let letters = letters.into_iter().map(|(died, held, outcome, preview)| {
-            let job = record::decode_job_preview(preview.into()).ok();
-            let outcome = record::decode(&outcome).unwrap_or_else(|corrupt| Outcome::failure(corrupt.to_string()));
-            Ok(DeadLetter { died, ticket: held.parse()?, outcome, job })
-        });
-        Ok(DeadPage { letters: letters.collect::<Result<_, CorruptRecord>>()?, has_more, total, dropped })
+        self.link.run(&script::DEAD_REPLAY, arguments).await
+    }
+
+    /// Returns how many were still there to delete.
+    pub async fn purge(&self, ids: &[Id]) -> Result<usize, StoreError> {
+        self.link.run(&script::DEAD_PURGE, |command| ids.iter().for_each(|id| _ = command.arg(id.to_string()))).await
     }
 
     /// Removes expired dead letters, and the oldest beyond `budget`. Returns how many the budget pushed out.

@@ -3,43 +3,24 @@ use std::time::{Duration, Instant};
 use redis::Cmd;
 
 use super::{
-    Kind, Store, StoreError, Ticket,
+    NewJob, Store, StoreError,
     batches::{self, Batches, Line},
     events::PENDING,
-    record, script,
+    script,
 };
-use crate::{
-    id::{Id, random_token},
-    job::Job,
-    lane::Lane,
-    view::NO_TOPIC,
-};
+use crate::{id::random_token, idempotency::Repeat};
 
 const REPORT_INTERVAL: Duration = Duration::from_secs(30);
 
-#[derive(Clone)]
-pub struct NewJob {
-    pub id: Id,
-    pub lane: Lane,
-    pub job: Job,
+#[derive(Debug, PartialEq)]
+pub enum Admission {
+    /// Redis has it.
+    Accepted,
+    Repeat(Repeat),
+    TooManySchedules,
 }
 
-impl NewJob {
-    fn rough_bytes(&self) -> usize {
-        self.job.url.len() + self.job.headers.byte_len() + self.job.body_len
-    }
-
-    /// The arguments that `next_new_job` in `lua/include/lanes.lua` reads.
-    pub(super) fn write(&self, command: &mut Cmd) {
-        let (record, kind) = (record::encode_job(&self.job), Kind::of(&self.job));
-        command.arg(self.lane.as_str()).arg(Ticket::first_text(self.id, record.len(), kind)).arg(record);
-        if kind == Kind::Kept {
-            command.arg(self.job.topic.as_deref().unwrap_or(NO_TOPIC));
-        }
-    }
-}
-
-pub struct Intake(Line<NewJob, ()>);
+pub struct Intake(Line<NewJob, Admission>);
 
 impl Intake {
     pub fn start(store: Store) -> Self {
@@ -48,13 +29,12 @@ impl Intake {
         Self(line)
     }
 
-    /// `Ok` means that Redis has the job.
-    pub async fn enqueue(&self, job: NewJob) -> Result<(), StoreError> {
+    pub async fn enqueue(&self, job: NewJob) -> Result<Admission, StoreError> {
         self.0.join(job).await?.await
     }
 }
 
-async fn send_batches(store: Store, mut batches: Batches<NewJob, ()>) {
+async fn send_batches(store: Store, mut batches: Batches<NewJob, Admission>) {
     let session = random_token();
     let (mut number, mut reported_at) = (0u64, None::<Instant>);
     while let Some(batch) = batches.next().await {
@@ -63,14 +43,24 @@ async fn send_batches(store: Store, mut batches: Batches<NewJob, ()>) {
             command.arg(&session).arg(number).arg(&*PENDING);
             batch.iter().for_each(|(job, _)| job.write(command));
         };
-        let answer = match store.link.run(&script::ENQUEUE, arguments).await {
-            Ok(true) => Ok(()),
-            Ok(false) => Err(store.full().await),
+        let answer: Result<Vec<(usize, String)>, _> = match store.link.run(&script::ENQUEUE, arguments).await {
+            Ok(Some(exceptions)) => Ok(exceptions),
+            Ok(None) => Err(store.full().await),
             Err(error) => Err(error),
         };
-        for (_, reply) in batch {
+        for (place, (job, reply)) in batch.into_iter().enumerate() {
+            let admission = |exceptions: &Vec<(usize, String)>| match (
+                exceptions.iter().find(|(other, _)| *other == place),
+                &job.once,
+            ) {
+                (None, _) => Admission::Accepted,
+                (Some((_, first_use)), Some(once)) if !first_use.is_empty() => {
+                    Admission::Repeat(once.compare(first_use))
+                }
+                _ => Admission::TooManySchedules,
+            };
             // A caller that hung up needs no answer.
-            let _ = reply.send(answer.clone());
+            let _ = reply.send(answer.as_ref().map(admission).map_err(Clone::clone));
         }
         if let Err(refusal) = answer
             && reported_at.is_none_or(|at| at.elapsed() >= REPORT_INTERVAL)

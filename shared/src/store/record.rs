@@ -67,6 +67,7 @@ mod tests {
     fn job(body: Vec<u8>) -> Job {
         Job {
             owner: "admin".to_owned(),
+            signer: Default::default(),
             mode: Mode::Local,
             topic: Some("billing".to_owned()),
             method: "POST".to_owned(),

@@ -1,15 +1,29 @@
-use serde::{Deserialize, de::value::StrDeserializer};
+use serde::{Deserialize, Serialize, de::value::StrDeserializer};
 
 use super::{CorruptRecord, Store, StoreError, record::decode, script};
 use crate::{
     id::Id,
+    job::Job,
     outcome::{Outcome, State},
 };
+
+/// What a result says of its job from the start.
+#[derive(Serialize, Deserialize)]
+pub struct About {
+    pub topic: Option<String>,
+    pub trace_id: Option<String>,
+}
+
+impl About {
+    pub(super) fn of(job: &Job) -> Self {
+        Self { topic: job.topic.clone(), trace_id: job.policy.extras().trace_id.clone() }
+    }
+}
 
 /// What is kept of a job with a persistence policy.
 pub struct StoredResult {
     pub owner: String,
-    pub topic: String,
+    pub about: About,
     pub state: State,
     /// Attempts begun, the one in flight included.
     pub attempts: u32,
@@ -20,19 +34,19 @@ pub struct StoredResult {
     pub outcome: Option<Outcome>,
 }
 
-type Reply = (String, String, String, Option<u32>, Option<Vec<u8>>, usize, Option<Vec<u8>>);
+type Reply = (String, Vec<u8>, String, Option<u32>, Option<Vec<u8>>, usize, Option<Vec<u8>>);
 
 impl Store {
     /// Reads the outcome only if it takes at most `room` bytes.
     pub async fn result(&self, id: Id, room: usize) -> Result<Option<StoredResult>, StoreError> {
         let reply: Option<Reply> =
             self.link.run(&script::RESULT, |command| _ = command.arg(id.to_string()).arg(room)).await?;
-        let Some((owner, topic, state, attempts, callback, outcome_bytes, outcome)) = reply else { return Ok(None) };
+        let Some((owner, about, state, attempts, callback, outcome_bytes, outcome)) = reply else { return Ok(None) };
         let state =
             State::deserialize(StrDeserializer::<serde::de::value::Error>::new(&state)).map_err(|_| CorruptRecord)?;
         Ok(Some(StoredResult {
             owner,
-            topic,
+            about: decode(&about)?,
             state,
             attempts: attempts.unwrap_or(0) + u32::from(state == State::Processing),
             callback: callback.as_deref().map(decode).transpose()?,

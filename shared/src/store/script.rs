@@ -28,23 +28,39 @@ macro_rules! scripts {
 scripts! {
     FORMAT = "format" using [];
     USAGE = "usage" using ["usage", "events"];
-    ENQUEUE = "enqueue" using ["ticket", "usage", "events", "lanes", "replay"];
-    CLAIM = "claim" using ["ticket", "usage", "events", "lanes", "channels"];
-    SETTLE = "settle" using ["ticket", "usage", "events", "lanes", "channels", "preview"];
-    RENEW = "renew" using ["ticket", "usage", "events", "lanes"];
-    HAND_BACK = "hand_back" using ["ticket", "usage", "events", "lanes"];
+    ENQUEUE = "enqueue" using ["ticket", "usage", "events", "lanes", "replay", "once"];
+    CLAIM = "claim" using ["ticket", "usage", "events", "lanes", "channels", "gates", "room"];
+    SETTLE = "settle" using ["ticket", "usage", "events", "lanes", "channels", "ends", "gates", "preview"];
+    RENEW = "renew" using ["ticket", "usage", "events", "lanes", "revoke"];
+    HAND_BACK = "hand_back" using ["ticket", "usage", "events", "lanes", "revoke"];
+    ROLE = "role" using [];
     RESULT = "result" using [];
+    JOB_READ = "job_read" using ["preview"];
+    JOB_LOCATE = "job_locate" using ["ticket", "locate"];
+    JOB_CANCEL = "job_cancel" using ["ticket", "usage", "events", "lanes", "channels", "ends", "locate"];
+    LANES_SCAN = "lanes_scan" using [];
+    LANES_READ = "lanes_read" using ["ticket", "usage", "events", "lanes", "gates"];
+    LANES_LAPSE = "lanes_lapse" using ["ticket", "usage", "events", "lanes", "gates"];
+    LANE_SET = "lane_set" using ["ticket", "usage", "events", "lanes", "gates"];
+    SCHEDULES_DUE = "schedules_due" using [];
+    SCHEDULES_TICK = "schedules_tick" using ["ticket", "usage", "events", "lanes"];
+    SCHEDULES_LIST = "schedules_list" using ["preview"];
+    SCHEDULE_DELETE = "schedule_delete" using [];
     DEAD_LIST = "dead_list" using ["ticket", "usage", "preview"];
-    DEAD_TRIM = "dead_trim" using ["ticket", "usage", "events"];
+    DEAD_TRIM = "dead_trim" using ["ticket", "usage", "events", "letters"];
+    DEAD_PURGE = "dead_purge" using ["ticket", "usage", "events", "letters"];
+    DEAD_REPLAY = "dead_replay" using ["ticket", "usage", "events", "lanes", "channels", "letters"];
     EVENTS_ADD = "events_add" using ["events"];
     EVENTS_TAKE = "events_take" using ["events", "preview"];
     EVENTS_PROGRESS = "events_progress" using ["events", "trim"];
     HANDLERS_REGISTER = "handlers_register" using ["events"];
     HANDLERS_TIDY = "handlers_tidy" using ["events", "trim"];
     HANDLERS_REMOVE = "handlers_remove" using ["events"];
-    PUBLISH = "publish" using ["ticket", "usage", "events", "lanes", "channels", "overflow", "replay", "tree", "live", "last_values"];
-    POLL = "poll" using ["channels"];
-    ACKNOWLEDGE = "acknowledge" using ["channels"];
+    PUBLISH = "publish" using [
+        "ticket", "usage", "events", "lanes", "channels", "ends", "overflow", "replay", "once", "tree", "live", "last_values"
+    ];
+    POLL = "poll" using ["ticket", "channels"];
+    ACKNOWLEDGE = "acknowledge" using ["ticket", "channels"];
     REPLY = "reply" using [];
     CHANNEL_SET = "channel_set" using ["usage", "catalog"];
     CATALOG_CHANGES = "catalog_changes" using [];
@@ -54,11 +70,10 @@ scripts! {
     TOPIC_DELETE = "topic_delete" using [];
     SAVE = "save" using [];
     NODE_CREATE = "node_create" using ["usage", "replay", "tree"];
-    NODE_DELETE = "node_delete" using ["catalog", "tree", "live"];
+    NODE_DELETE = "node_delete" using ["replay", "catalog", "tree", "live"];
     NODE_LIST = "node_list" using ["tree"];
     NODE_READ = "node_read" using ["tree", "live"];
-    LINK_SET = "link_set" using ["catalog", "tree"];
-    ROLE = "role" using [];
+    LINK_SET = "link_set" using ["replay", "catalog", "tree"];
 }
 
 impl Script {

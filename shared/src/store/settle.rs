@@ -15,6 +15,8 @@ pub struct Settlement {
     pub sequels: Vec<NewJob>,
     /// Counts in the ticket's `refusals`.
     pub is_refused: bool,
+    /// A transport failure, which counts toward the lane's circuit breaker.
+    pub is_unreached: bool,
     /// For a callback: its parent, and the outcome to show in the parent's result.
     pub parent: Option<(Id, Outcome)>,
     pub events: Vec<Change>,
@@ -26,7 +28,8 @@ pub enum Verdict {
     Retry(Millis),
     /// No attempt was made, and none is used up.
     Postpone(Millis),
-    Dead(Outcome),
+    /// With the job's topic, which listings filter by.
+    Dead(Outcome, String),
 }
 
 impl Settlement {
@@ -36,13 +39,16 @@ impl Settlement {
             Verdict::Done => command.arg("done"),
             Verdict::Retry(wait) => command.arg("retry").arg(wait.0),
             Verdict::Postpone(wait) => command.arg("postpone").arg(wait.0),
-            Verdict::Dead(outcome) => command.arg("dead").arg(encode(outcome)),
+            Verdict::Dead(outcome, topic) => command.arg("dead").arg(encode(outcome)).arg(topic),
         };
         if let Some(result) = &self.result {
             command.arg("result").arg(encode(result));
         }
         for sequel in &self.sequels {
             sequel.write(command.arg("job"));
+        }
+        if self.is_unreached {
+            command.arg("unreached");
         }
         if self.is_refused {
             command.arg("refused");

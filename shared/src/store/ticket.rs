@@ -3,7 +3,7 @@
 use std::str::FromStr;
 
 use super::CorruptRecord;
-use crate::{id::Id, job::Job, lane::Lane};
+use crate::{id::Id, job::Job, lane::Lane, moment};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Ticket {
@@ -16,6 +16,10 @@ pub struct Ticket {
     pub crashes: u32,
     /// Attempts that a push channel's webhook answered with a status that waiting will not mend.
     pub refusals: u32,
+    /// How many attempts its policy allows, so that a circuit breaker can tell whether it has retries left.
+    pub tries: u32,
+    /// Since when it has been waiting, in Unix seconds.
+    pub since: i64,
     pub kind: Kind,
     pub lane: Lane,
 }
@@ -54,8 +58,13 @@ impl Ticket {
     pub const FATAL_CRASHES: u32 = 7;
 
     /// The text of a new job's ticket, as it stands in its lane.
-    pub(super) fn first_text(id: Id, bytes: usize, kind: Kind) -> String {
-        format!("{id} {bytes} 0 0 0 {}", kind as u8 as char)
+    pub(super) fn first_text(id: Id, bytes: usize, job: &Job) -> String {
+        format!(
+            "{id} {bytes} 0 0 0 {} {} {}",
+            job.policy.retry.count() + 1,
+            moment::now() / 1000,
+            Kind::of(job) as u8 as char
+        )
     }
 }
 
@@ -66,13 +75,15 @@ impl FromStr for Ticket {
         fn next<'a, T: FromStr>(fields: &mut impl Iterator<Item = &'a str>) -> Result<T, CorruptRecord> {
             fields.next().and_then(|field| field.parse().ok()).ok_or(CorruptRecord)
         }
-        let fields = &mut held.splitn(7, ' ');
+        let fields = &mut held.splitn(9, ' ');
         Ok(Self {
             id: next(fields)?,
             bytes: next(fields)?,
             attempts: next(fields)?,
             crashes: next(fields)?,
             refusals: next(fields)?,
+            tries: next(fields)?,
+            since: next(fields)?,
             kind: match next(fields)? {
                 'k' => Kind::Kept,
                 'r' => Kind::Reported,
@@ -97,14 +108,12 @@ mod tests {
         #![proptest_config(crate::seeded!())]
 
         #[test]
-        fn a_ticket_reads_back(
-            bytes: usize,
-            lane in "[ -~]{1,30}",
-            kind in prop::sample::select(&[Kind::OneWay, Kind::Kept, Kind::Reported, Kind::Callback, Kind::Push, Kind::Forward]),
-        ) {
-            let id = Id::new(Partition(3));
-            let held = format!("{} {lane}", Ticket::first_text(id, bytes, kind));
-            prop_assert_eq!(held.parse(), Ok(Ticket { id, bytes, attempts: 0, crashes: 0, refusals: 0, kind, lane: lane.as_str().into() }));
+        fn a_ticket_is_read_whole_or_not_at_all(counts: [u32; 6], lane in "[ -~]{1,30}", cut: prop::sample::Index) {
+            let (id, [bytes, attempts, crashes, refusals, tries, since]) = (Id::new(Partition(3)), counts);
+            let ticket = format!("{id} {bytes} {attempts} {crashes} {refusals} {tries} {since} k");
+            prop_assert!(ticket[..cut.index(ticket.len())].parse::<Ticket>().is_err());
+            let (bytes, since, lane) = (bytes as usize, since.into(), Lane::from(lane.as_str()));
+            prop_assert_eq!(format!("{ticket} {lane}").parse(), Ok(Ticket { id, bytes, attempts, crashes, refusals, tries, since, kind: Kind::Kept, lane }));
         }
     }
 }

@@ -75,6 +75,8 @@ fn decide(app: &App, user: &User, wanted: &ChannelBody, old: Option<&Channel>) -
         id: old.map_or_else(|| Id::new(app.store.partition()), |old| old.id),
         key: wanted.key.clone(),
         owner: old.map_or(&user.name, |old| &old.owner).clone(),
+        signer: old.filter(|old| old.owner != user.name).map_or(user.signer, |old| old.signer),
+        rate: wanted.rate,
         mode: app.users.mode(),
         filters,
         conditions: wanted.conditions.clone(),
@@ -100,8 +102,8 @@ fn check_permissions(user: &User, wanted: &ChannelBody, filters: &[TopicFilter])
     if !user.is_admin && wanted.max_bytes > DEFAULT_MAX_BYTES.0 as u64 {
         return Err(format!("only an admin may set max_bytes above {DEFAULT_MAX_BYTES}"));
     }
-    if matches!(wanted.outlet, Outlet::Push(_)) && !user.may_relay() {
-        return Err("a webhook needs the permission `relay`".to_owned());
+    if matches!(wanted.outlet, Outlet::Push(_)) {
+        user.check_relay()?;
     }
     wanted.outlet.to().map_or(Ok(()), |to| user.topics.check_publish(to))
 }
@@ -141,7 +143,7 @@ pub async fn list(call: &Call, topic: &[&str]) -> Answer {
     let query = Query::only(&call.query, &["topic", "limit", "cursor"])?;
     let topic: Option<TopicFilter> =
         if topic.is_empty() { query.parse("topic")? } else { Some(super::topic_in_path(topic)?) };
-    let (skipped, limit) = (query.parse::<u32>("cursor")?.unwrap_or(0) as usize, query.limit()?);
+    let (skipped, limit) = (query.skipped()?, query.limit()?);
 
     app.store.refresh_catalog().await?;
     let is_listed = |channel: &&Arc<Channel>| {

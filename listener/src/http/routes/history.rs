@@ -1,9 +1,5 @@
 use relayer_handlers::mongo::{Database, Filter, HistoryError, Page};
-use relayer_shared::{
-    event::EventKind,
-    moment::{self, Moment},
-    units::list_items,
-};
+use relayer_shared::{event::EventKind, moment, units::list_items};
 
 use super::Answer;
 use crate::http::{ApiError, Call, body::wait_for_memory, query::Query, reply};
@@ -26,18 +22,15 @@ pub async fn of_job(call: &Call, id: &str) -> Answer {
 pub async fn search(call: &Call) -> Answer {
     let user = call.user()?;
     let query = Query::only(&call.query, &["topic", "state", "since", "until", "limit", "cursor"])?;
-    let moment = |name| query.read(name, |text| Moment::parse(text, moment::now()));
+    let (since, until) = query.span(moment::now())?;
     let states = |text: &str| list_items(text).map(|state| EventKind::among(state, EventKind::STATES.iter())).collect();
     let filter = Filter {
         owner: user.scope(),
         topic: query.text("topic")?,
         states: query.read("state", states)?.unwrap_or_default(),
-        since: moment("since")?.map(|since| since.first),
-        until: moment("until")?.map(|until| until.last),
+        since,
+        until,
     };
-    if filter.since.zip(filter.until).is_some_and(|(since, until)| since > until) {
-        return Err(ApiError::invalid("since is later than until"));
-    }
     let (limit, cursor) = (query.limit()?, query.text("cursor")?);
     answer(call, async |history| Ok(history.search(&filter, cursor, limit).await?)).await
 }

@@ -5,16 +5,20 @@ mod dead;
 mod handlers;
 mod health;
 mod history;
+mod jobs;
+mod lanes;
 mod poll;
 mod publish;
 mod relay;
 mod response;
+mod schedules;
 mod stream;
 mod topics;
 mod websocket;
 
 use std::{borrow::Cow, str::FromStr};
 
+use dead::Remedy;
 use futures_util::{FutureExt, future::BoxFuture};
 use http::Method;
 use percent_encoding::percent_decode_str;
@@ -52,7 +56,7 @@ async fn own_route(call: &Call) -> Answer {
         // It was meant as a relay, and is told what it lacks.
         None if segments.is_empty() || policy_headers::has_policy(&call.headers) => relay::accept(call).await,
         None => {
-            let methods = [Method::GET, Method::POST, Method::DELETE];
+            let methods = [Method::GET, Method::POST, Method::PUT, Method::PATCH, Method::DELETE];
             let allowed: Vec<_> = methods
                 .iter()
                 .filter(|method| handler(call, method, &segments).is_some())
@@ -79,6 +83,21 @@ fn handler<'a>(call: &'a Call, method: &Method, path: &'a [&'a str]) -> Option<B
         ("GET", ["readyz"]) => health::ready(call).boxed(),
         ("GET", ["response", id]) => response::read(call, id).boxed(),
         ("GET", ["dead"]) => dead::list(call).boxed(),
+        ("POST", ["dead", "replay"]) => dead::treat_many(call, Remedy::Replay).boxed(),
+        ("POST", ["dead", "purge"]) | ("DELETE", ["dead"]) => dead::treat_many(call, Remedy::Purge).boxed(),
+        ("POST", ["dead", id, "replay"]) => dead::treat_one(call, id, Remedy::Replay).boxed(),
+        ("DELETE", ["dead", id]) => dead::treat_one(call, id, Remedy::Purge).boxed(),
+        ("GET", ["jobs", id]) => jobs::show(call, id).boxed(),
+        ("DELETE", ["jobs", id]) => jobs::cancel(call, id).boxed(),
+        ("GET", ["schedules"]) => schedules::list(call).boxed(),
+        ("GET", ["schedules", id]) => schedules::show(call, id).boxed(),
+        ("DELETE", ["schedules", id]) => schedules::delete(call, id).boxed(),
+        ("GET", ["lanes"]) => lanes::list(call).boxed(),
+        ("GET", ["lanes", name]) => lanes::show(call, name).boxed(),
+        ("PUT" | "PATCH" | "POST", ["lanes", name]) => lanes::set_limits(call, name).boxed(),
+        ("POST", ["lanes", name, verb @ ("pause" | "resume")]) => {
+            lanes::set_paused(call, name, *verb == "pause").boxed()
+        }
         ("GET", ["history"]) => history::search(call).boxed(),
         ("GET", ["history", id]) => history::of_job(call, id).boxed(),
         ("GET", ["handlers"]) => handlers::list(call).boxed(),
@@ -118,6 +137,10 @@ fn topic_handler<'a>(call: &'a Call, method: &str, path: &'a [&'a str]) -> Optio
         ("DELETE", []) => topics::delete(call, topic).boxed(),
         _ => return None,
     })
+}
+
+fn key_reused() -> ApiError {
+    ApiError::Conflict("this idempotency key was used for a different request in the last 24 hours".to_owned())
 }
 
 fn topic_in_path<T: FromStr<Err = String>>(segments: &[&str]) -> Result<T, ApiError> {

@@ -2,22 +2,24 @@ use std::{sync::Arc, time::Duration};
 
 use relayer_shared::{
     id::Id,
+    idempotency::{Once, Repeat},
     pubsub::{Message, Topic, Trail},
     store::{Hint, Origin, Publication, PublishError, Store},
     units::Millis,
 };
-use serde_json::json;
+use serde::Serialize;
 use tokio::time::{Instant, timeout_at};
 
 use super::Answer;
 use crate::{
     App,
     http::{
-        ApiError, Call,
+        ApiError, Call, policy_headers,
         publish_body::{self, PublishBody},
         query::Query,
         reply,
     },
+    users::User,
 };
 
 const DEFAULT_WAIT: Duration = Duration::from_secs(5);
@@ -25,20 +27,46 @@ const DEFAULT_WAIT: Duration = Duration::from_secs(5);
 const POLL: Duration = Duration::from_secs(1);
 
 pub async fn publish(call: &Call) -> Answer {
-    let (wait, _body, PublishBody { events, is_batch }) = read(call).await?;
+    let (user, key) =
+        (call.user()?, policy_headers::only_idempotency_key(&call.headers, true).map_err(ApiError::Invalid)?);
+    let (wait, body, PublishBody { events, is_batch }) = read(call, &user).await?;
     let ids: Vec<Id> = events.iter().map(|_| Id::new(call.app.store.partition())).collect();
-    let messages = events
-        .into_iter()
-        .zip(&ids)
-        .map(|((topic, content), id)| Message::new(*id, topic, content, Trail::default()))
-        .collect();
-    send(&call.app, Publication { messages, origin: Origin::Caller }, Instant::now() + wait).await?;
-    Ok(reply::json(&if is_batch { json!({"ok": true, "ids": ids}) } else { json!({"ok": true, "id": ids.first()}) }))
+    let origin = key.map_or(Origin::Caller, |key| {
+        Origin::Keyed(
+            Once::new(&user.name, &key, [body.trim_ascii()]),
+            ids.iter().map(Id::to_string).collect::<Vec<_>>().join(","),
+        )
+    });
+    let messages =
+        events.into_iter().zip(&ids).map(|((topic, content), id)| Message::new(*id, topic, content, Trail::default()));
+    let first_ids =
+        send(&call.app, Publication { messages: messages.collect(), origin }, Instant::now() + wait).await?;
+    let duplicate = first_ids.is_some();
+    let ids = first_ids.unwrap_or(ids);
+    Ok(reply::json(&Published {
+        ok: true,
+        id: ids.first().filter(|_| !is_batch),
+        ids: is_batch.then_some(&ids),
+        duplicate,
+    }))
+}
+
+#[derive(Serialize)]
+struct Published<'a> {
+    ok: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    id: Option<&'a Id>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    ids: Option<&'a [Id]>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    duplicate: bool,
 }
 
 pub async fn request(call: &Call) -> Answer {
     let App { store, stopping, .. } = &*call.app;
-    let (wait, body, PublishBody { mut events, is_batch }) = read(call).await?;
+    let (user, _) =
+        (call.user()?, policy_headers::only_idempotency_key(&call.headers, false).map_err(ApiError::Invalid)?);
+    let (wait, body, PublishBody { mut events, is_batch }) = read(call, &user).await?;
     let Some((topic, mut content)) = events.pop().filter(|_| !is_batch) else {
         return Err(ApiError::invalid("a request is one event, not a list"));
     };
@@ -80,8 +108,7 @@ impl Drop for Awaited {
 }
 
 /// The body is returned because it holds the reservation for the events' memory.
-async fn read(call: &Call) -> Result<(Duration, bytes::Bytes, PublishBody), ApiError> {
-    let user = call.user()?;
+async fn read(call: &Call, user: &User) -> Result<(Duration, bytes::Bytes, PublishBody), ApiError> {
     let wait = Query::only(&call.query, &["wait"])?.wait()?.unwrap_or(DEFAULT_WAIT);
     let body = call.read_body().await?;
     let parsed = publish_body::read(&body).map_err(ApiError::Invalid)?;
@@ -89,9 +116,14 @@ async fn read(call: &Call) -> Result<(Duration, bytes::Bytes, PublishBody), ApiE
     Ok((wait, body, parsed))
 }
 
-async fn send(app: &App, publication: Publication, deadline: Instant) -> Result<(), ApiError> {
+/// For a repeat, it returns the ids that the first was answered.
+async fn send(app: &App, publication: Publication, deadline: Instant) -> Result<Option<Vec<Id>>, ApiError> {
     match app.publisher.publish(Arc::new(publication), deadline, &app.stopping).await {
-        Ok(()) => Ok(()),
+        Ok(()) => Ok(None),
+        Err(PublishError::Repeat(Repeat::Same(ids))) => {
+            Ok(Some(ids.split(',').filter_map(|id| id.parse().ok()).collect()))
+        }
+        Err(PublishError::Repeat(Repeat::Different)) => Err(super::key_reused()),
         Err(PublishError::Store(error)) => Err(error.into()),
         Err(full @ (PublishError::Full(_) | PublishError::TooSmall(_))) => Err(ApiError::Full(full.to_string())),
         Err(large @ PublishError::TooManyCopies) => Err(ApiError::BodyTooLarge(large.to_string())),

@@ -1,71 +1,94 @@
+use bytes::Bytes;
 use futures_util::future::OptionFuture;
 use http::{Method, Version, header::LOCATION};
 use relayer_shared::{
     id::Id,
+    idempotency::{Once, Repeat},
     job::{Job, Source},
     lane::Lane,
-    store::NewJob,
+    store::{Admission, NewJob, Start},
     target,
-    view::Report,
+    view::{self, Report},
 };
 use serde::Serialize;
 
 use super::{Answer, response};
-use crate::http::{ApiError, Call, forwarded, policy_headers, reply};
+use crate::{
+    http::{
+        ApiError, Call, forwarded,
+        policy_headers::{self, Stamp},
+        reply,
+    },
+    users::User,
+};
 
 #[derive(Serialize)]
-struct Accepted {
-    id: Id,
-    ok: bool,
-}
-
-#[derive(Serialize)]
-struct Ended<'a> {
+struct Accepted<'a> {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    id: Option<Id>,
     #[serde(flatten)]
-    report: Report<'a>,
+    result: Option<Report<'a>>,
     ok: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    duplicate: bool,
 }
 
 pub async fn accept(call: &Call) -> Answer {
-    let app = &call.app;
-    let user = call.relay_user()?;
-    if !user.may_relay() {
-        return Err(ApiError::Forbidden(format!("user {} lacks the permission `relay`", user.name)));
-    }
+    let (app, user) = (&call.app, call.relay_user()?);
+    user.check_relay().map_err(ApiError::Forbidden)?;
     let stamp = policy_headers::read(&call.headers, &app.settings).map_err(ApiError::Invalid)?;
     if call.method == Method::CONNECT {
         return Err(ApiError::invalid("CONNECT asks for a tunnel, which cannot be queued"));
     }
-    let url = target::extend(stamp.target, call.path.as_str(), &call.query).map_err(ApiError::invalid)?;
-    let body = call.read_body().await?;
+    if stamp.policy.extras().is_signed && !user.signer.has_keys {
+        return Err(ApiError::invalid(format!("user {} has no signing secret", user.name)));
+    }
+    let (wait, is_schedule) = (stamp.wait, matches!(stamp.start, Start::Ticks(_)));
+    let job = new_job(call, &user, stamp, call.read_body().await?)?;
 
-    let (id, lane) = (Id::new(app.store.partition()), Lane::for_relay(&user.name, &url));
+    let (id, duplicate) = match (job.id, app.intake.enqueue(job).await?) {
+        (id, Admission::Accepted) => (id, false),
+        (_, Admission::Repeat(Repeat::Same(first))) => (first.parse().map_err(|_| super::key_reused())?, true),
+        (_, Admission::Repeat(Repeat::Different)) => return Err(super::key_reused()),
+        (_, Admission::TooManySchedules) => {
+            return Err(ApiError::Conflict("a user may have at most 10,000 schedules".to_owned()));
+        }
+    };
+
+    // The job is accepted by now, so nothing that goes wrong with the wait may turn the answer into an error.
+    let waited =
+        OptionFuture::from(wait.map(|wait| Box::pin(response::wait_for_end(app, &user, id, wait.duration())))).await;
+    let (result, reservation) = waited.and_then(Result::ok).filter(|(result, _)| result.state.is_final()).unzip();
+    let result = result.as_ref().map(|result| response::report(id, result));
+    let accepted = Accepted { id: result.is_none().then_some(id), result, ok: true, duplicate };
+    let mut response = reply::json_within(reservation.flatten(), &accepted);
+    let location = format!("/{}/{id}", if is_schedule { "schedules" } else { "response" });
+    response.headers_mut().extend(location.try_into().map(|location| (LOCATION, location)));
+    Ok(response)
+}
+
+fn new_job(call: &Call, user: &User, stamp: Stamp, body: Bytes) -> Result<NewJob, ApiError> {
+    let url = target::extend(stamp.target, call.path.as_str(), &call.query).map_err(ApiError::invalid)?;
+    let lane = Lane::for_relay(&user.name, stamp.policy.extras().lane.as_deref(), &url);
     let job = Job {
         owner: user.name.clone(),
-        mode: app.users.mode(),
+        signer: user.signer,
+        mode: call.app.users.mode(),
         topic: stamp.topic,
         method: call.method.to_string(),
         url: url.into(),
-        headers: forwarded::headers(&call.headers),
+        headers: forwarded::headers(&call.headers, &stamp.added_headers),
         policy: stamp.policy,
         source: source(call),
         body_len: body.len(),
         body,
     };
-    app.intake.enqueue(NewJob { id, lane, job }).await?;
-
-    // The job is accepted by now, so nothing that goes wrong with the wait may turn the answer into an error.
-    let waited =
-        OptionFuture::from(stamp.wait.map(|wait| Box::pin(response::wait_for_end(app, &user, id, wait.duration()))))
-            .await;
-    let mut response = match waited {
-        Some(Ok((result, reservation))) if result.state.is_final() => {
-            reply::json_within(reservation, &Ended { report: response::report(id, &result), ok: true })
-        }
-        _ => reply::json(&Accepted { id, ok: true }),
-    };
-    response.headers_mut().extend(format!("/response/{id}").try_into().map(|location| (LOCATION, location)));
-    Ok(response)
+    // Other headers, a trace id and a time to start may all differ when a client sends again.
+    let once = stamp.idempotency_key.map(|key| {
+        let meaning = view::to_json(&(&job.method, &job.url, &job.topic, &job.policy.extras().cron));
+        Once::new(&user.name, &key, [&meaning[..], &job.body])
+    });
+    Ok(NewJob { id: Id::new(call.app.store.partition()), lane, job, start: stamp.start, once })
 }
 
 fn source(call: &Call) -> Source {

@@ -30,7 +30,7 @@ pub async fn last_event(call: &Call, topic: &[&str]) -> Answer {
 pub async fn list(call: &Call) -> Answer {
     let (store, user) = (&call.app.store, call.user()?);
     let query = Query::only(&call.query, &["limit", "cursor"])?;
-    let (first, limit) = (query.parse::<u32>("cursor")?.unwrap_or(0) as usize, query.limit()?);
+    let (first, limit) = (query.skipped()?, query.limit()?);
     let (mut topics, mut next) = (Vec::new(), first);
     while next - first < MOST_EXAMINED {
         let names = store.topic_names(next, NAMES_A_TRIP).await?;

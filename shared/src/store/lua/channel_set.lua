@@ -1,7 +1,7 @@
 -- Registers, changes or deletes a channel, unless it has changed since the caller read it.
 -- Arguments: its name in the catalog, the record that the caller read or nothing, the new record or nothing, its id,
 --   its two lanes or nothing twice, and for a new record: capacity, most bytes, whether it drops, whether it is
---   ordered, concurrency.
+--   ordered, concurrency, microseconds between starts.
 -- Returns `done`, `changed` or `full`.
 local name, expected, record, id = next_argument(), next_argument(), next_argument(), next_argument()
 local lanes = { next_argument(), next_argument() }
@@ -20,15 +20,19 @@ if record ~= '' then
   redis.call('HSET', channel_key(id), 'capacity', capacity, 'max_bytes', max_bytes)
   redis.call('HSET', channel_key(id), 'drops', drops, 'is_ordered', is_ordered)
   redis.call('HSET', keys.channels, name, record)
-  local concurrency = next_argument()
+  local concurrency, interval = next_argument(), next_argument()
   for _, lane in ipairs(lanes) do
-    redis.call('HSET', control_key(lane), 'limit', concurrency, 'is_ordered', is_ordered)
+    redis.call('HSET', control_key(lane), 'limit', concurrency, 'is_ordered', is_ordered, 'held_until', 0)
   end
+  if lanes[1] then redis.call('HSET', control_key(lanes[1]), 'interval', interval) end
 else
   -- Consumers cancel the jobs that are left in its lanes.
   redis.call('UNLINK', channel_key(id), queue_key(id), leased_key(id), due_key(id), returned_key(id))
   redis.call('HDEL', keys.channels, name)
-  for _, lane in ipairs(lanes) do redis.call('DEL', control_key(lane)) end
+  for _, lane in ipairs(lanes) do
+    redis.call('DEL', control_key(lane))
+    redis.call('SREM', keys.administered, lane)
+  end
 end
 
 -- New settings may be the cure for whatever a lane is waiting out.

@@ -1,69 +1,30 @@
--- Moves due retries to their lanes, then leases jobs from the ready lanes in turn, as far as a consumer has room.
--- With the token of an existing lease it claims nothing and returns that lease's jobs. With nothing to do it
+-- Moves jobs whose timer is due to their lanes, then leases jobs from the ready lanes in turn, as far as a consumer has
+-- room. With the token of an existing lease it claims nothing and returns that lease's jobs. With nothing to do it
 -- writes nothing.
 -- Arguments: token, lease in ms, the change to log, all slots, free slots, all bytes, free bytes, the crashes of each
 --   held job that has any, then for each lane that the consumer holds jobs of: name, slots, bytes.
 -- Returns: held tickets, their records, ms until it is worth asking again (or -1), whether any handler will read
 --   their events, and the catalog's version.
-local MOST_JOBS, MOST_BYTES, MOST_LANES = 256, 4 * 1024 * 1024, 128
+local MOST_LANES = 128
 
-local token, lease_ms, processing_change = next_argument(), next_number(), next_argument()
-local all_slots, free_slots, all_bytes, free_bytes = next_number(), next_number(), next_number(), next_number()
-local held_crashes = next_argument()
-local holdings, held_lanes = {}, 0
-while has_arguments() do
-  local lane = next_argument()
-  holdings[lane] = { slots = next_number(), bytes = next_number() }
-  held_lanes = held_lanes + 1
-end
-
-local tickets, job_keys, lease_fields, claimed_bytes = {}, {}, {}, 0
 local has_more = false
-
-local used, limit
-local function memory_share()
-  if not used then used, limit = memory_use() end
-  return used / limit
-end
+local has_cancelled = redis.call('EXISTS', keys.cancelled) == 1
 
 local function promote_due_timers()
-  local due = redis.call('ZRANGE', keys.timers, '-inf', whole(now_ms), 'BYSCORE', 'LIMIT', 0, MOST_JOBS)
-  local jobs, released = {}, {}
-  for index, held in ipairs(due) do
-    jobs[index] = read_ticket(held)
-    if is_of_channel(jobs[index].kind) then count_in(released, jobs[index].lane) end
+  local due = redis.call('ZRANGE', keys.timers, '-inf', whole(now_us), 'BYSCORE', 'LIMIT', 0, MOST_JOBS)
+  if #due == 0 then return end
+  local returning, arriving, released = {}, {}, {}
+  for index, held in ipairs(redis.call('HMGET', keys.timed, unpack(due))) do
+    local job = read_ticket(held or due[index])
+    if is_of_channel(job.kind) then count_in(released, job.lane) end
+    local was_delayed = job.attempts == 0 and not is_of_channel(job.kind)
+    if was_delayed then append(arriving, job.lane, write_ticket(job)) else returning[#returning + 1] = job end
   end
-  return_to_lanes(jobs)
+  return_to_lanes(returning)
+  push_to_lanes('RPUSH', arriving)
   release_lanes(released)
   call_with(due, 'ZREM', keys.timers)
-end
-
--- One lane gets up to half of an idle consumer, and the share shrinks with what is free.
--- So lanes that hang, one after another, still leave room for the next.
-local function within_share(held, free, all) return free > 0 and held * all < 2 * free * free end
-
-local function batch_is_full() return #tickets >= MOST_JOBS or claimed_bytes >= MOST_BYTES end
-
--- Near the memory limit, a lane runs jobs that store a response one at a time; at the limit, none.
-local function redis_has_room(job, holding)
-  local stores = job.kind == KEPT or job.kind == REPORTED or is_recording and has_history(job.kind)
-  if not stores then return true end
-  return memory_share() < CROWDED_SHARE or memory_share() < 1 and holding.slots == 0
-end
-
-local function take(job, held, holding)
-  -- Capped, so that a job larger than the consumer's budget still gets its turn, and leaves room for others.
-  local bytes = math.min(job.bytes, math.floor(all_bytes / 2))
-  local fits = bytes <= free_bytes and within_share(holding.bytes, free_bytes, all_bytes)
-  if not (fits and redis_has_room(job, holding)) then return false end
-  local count = #tickets + 1
-  tickets[count], job_keys[count] = held, job_key(job.id)
-  lease_fields[2 * count - 1], lease_fields[2 * count] = job.id, held
-  holding.slots, holding.bytes = holding.slots + 1, holding.bytes + bytes
-  free_slots, free_bytes, claimed_bytes = free_slots - 1, free_bytes - bytes, claimed_bytes + job.bytes
-  if job.kind == KEPT then update_result(job.id, 'state', 'processing') end
-  if has_history(job.kind) then add_event(job.id, job.attempts + 1, processing_change) end
-  return true
+  call_with(due, 'HDEL', keys.timed)
 end
 
 -- How much of a consumer's room for suspects a job takes: it runs among 32, then among 4, then alone.
@@ -78,68 +39,72 @@ local function take_suspects()
   for _, held in ipairs(redis.call('LRANGE', keys.suspects, 0, 31)) do
     local job = read_ticket(held)
     room = room - suspicion(job.crashes)
-    if room < 0 or free_slots <= 0 or batch_is_full() then break end
-    if not take(job, write_held(job), { slots = 0, bytes = 0 }) then break end
+    if room < 0 or not take(job, write_held(job), { slots = 0, bytes = 0 }) then break end
     taken = taken + 1
   end
   return taken
 end
 
-local function busy_in(lane) return tonumber(redis.call('HGET', keys.busy, lane)) or 0 end
+-- Goes through the front of a lane, and only notes what `finish_visit` will write. Jobs that a broken lane held back
+-- are older, and so go first: one at a time as probes, and all once it is mended.
+local function visit(lane, quantum)
+  local gate, holding = read_gate(lane), holdings[lane] or { slots = 0, bytes = 0 }
+  local seen = { lane = lane, gate = gate, list = lane_key(lane), passed = 0, taken = 0 }
+  if gate.vacant <= 0 or gate.opens_at > now_us then return seen end
 
--- How many more jobs a lane may have in flight, over all consumers. A pipeline calls no further webhook while its
--- answers pile up.
-local function vacancies(lane)
-  local most = tonumber(redis.call('HGET', control_key(lane), 'limit'))
-  if not most then return math.huge end
-  local answers = redis.call('LLEN', lane_key(lane .. ANSWERS)) + busy_in(lane .. ANSWERS)
-  return math.min(most, 2 * most + 1 - answers) - busy_in(lane)
-end
-
--- Returns how many jobs it took, and whether the lane has no more to give until something changes.
-local function take_from(lane, quantum)
-  local holding = holdings[lane] or { slots = 0, bytes = 0 }
-  local allowed, vacant = 0, vacancies(lane)
-  if vacant <= 0 then return 0, true end
-  local most = math.min(quantum, vacant)
-  while allowed < most and within_share(holding.slots + allowed, free_slots - allowed, all_slots) do
-    allowed = allowed + 1
+  local wanted, holds_back = math.min(quantum, gate.vacant, starts_allowed(gate)), gate.is_broken
+  if gate.is_controlled and (not holds_back or gate.probe_at <= now_us) and redis.call('EXISTS', held_back_key(lane)) == 1 then
+    seen.list, seen.is_probe, wanted, holds_back = held_back_key(lane), holds_back, holds_back and 1 or wanted, false
   end
-  if allowed == 0 then return 0, false end
+  local allowed = slots_for(holding, wanted)
+  if allowed == 0 then return seen end
 
   -- A lane that something else has overwritten reads as empty, and stops no other.
-  local waiting = redis.pcall('LRANGE', lane_key(lane), 0, allowed)
-  local taken = 0
-  while taken < math.min(allowed, #waiting) and not batch_is_full() do
-    local ticket = waiting[taken + 1]
+  local waiting = redis.pcall('LRANGE', seen.list, 0, holds_back and MOST_JOBS or allowed)
+  for _, ticket in ipairs(waiting) do
     local job = read_ticket(ticket)
-    if not take(job, (job.damaged and write_ticket(job) or ticket) .. ' ' .. lane, holding) then break end
-    taken = taken + 1
+    if has_cancelled and redis.call('SISMEMBER', keys.cancelled, job.id) == 1 then
+      append(seen, 'cancelled', job.id)
+    elseif holds_back and job.attempts + 1 < job.tries + 0 then
+      append(seen, 'held_back', ticket)
+    elseif seen.taken < allowed and take(job, (job.damaged and write_ticket(job) or ticket) .. ' ' .. lane, holding) then
+      seen.taken = seen.taken + 1
+    else
+      break
+    end
+    seen.passed = seen.passed + 1
   end
-  has_more = has_more or taken == quantum and taken < vacant and #waiting > taken
-  return taken, taken == #waiting or taken == vacant
+  seen.is_empty = seen.passed == #waiting and seen.passed == seen.taken
+  seen.could_go_on = seen.taken == quantum or seen.passed == #waiting or seen.is_probe and seen.taken == 1
+  return seen
+end
+
+-- Returns when the lane's next turn is, or nothing if only a change can give it one.
+local function finish_visit(seen)
+  local lane, gate = seen.lane, seen.gate
+  if seen.held_back then call_with(seen.held_back, 'RPUSH', held_back_key(lane)) end
+  if seen.passed > 0 then redis.call('LTRIM', seen.list, seen.passed, -1) end
+  if seen.cancelled then call_with(seen.cancelled, 'SREM', keys.cancelled) end
+  if seen.taken > 0 then redis.call('HINCRBY', keys.busy, lane, seen.taken) end
+  if not gate.is_controlled then return not seen.is_empty and now_us end
+
+  note_starts(lane, gate, seen.taken, seen.is_probe and seen.taken > 0)
+  if seen.taken >= gate.vacant then return false end
+  if redis.call('EXISTS', lane_key(lane)) == 1 then return math.max(now_us, gate.opens_at) end
+  local has_held_back = redis.call('EXISTS', held_back_key(lane)) == 1
+  return has_held_back and math.max(now_us, gate.opens_at, gate.is_broken and gate.probe_at or 0)
 end
 
 local function claim()
   promote_due_timers()
   local suspects = take_suspects()
 
-  local window = MOST_LANES + held_lanes
+  local window, visits = MOST_LANES + held_lanes, {}
   local lanes = redis.call('ZRANGE', keys.ready, '-inf', whole(now_us), 'BYSCORE', 'LIMIT', 0, window)
-  local taken_by_lane, spent, next_turns = {}, {}, {}
   for index, lane in ipairs(lanes) do
-    if free_slots <= 0 or batch_is_full() then break end
-    local quantum = math.ceil(math.min(free_slots, MOST_JOBS - #tickets) / (#lanes - index + 1))
-    local taken, is_spent = take_from(lane, quantum)
-    if taken > 0 then taken_by_lane[lane] = taken end
-    if is_spent then
-      spent[#spent + 1] = lane
-    elseif taken > 0 or #lanes == window then -- A blocked lane makes way when others wait beyond the window.
-      next_turns[#next_turns + 1] = whole(now_us - #lanes + index)
-      next_turns[#next_turns + 1] = lane
-    end
+    if batch_is_full() then break end
+    visits[index] = visit(lane, math.ceil(math.min(free_slots, MOST_JOBS - #tickets) / (#lanes - index + 1)))
   end
-  has_more = has_more or batch_is_full() or #lanes == window and #tickets > 0
 
   -- The lease is written before the jobs leave their lanes, so that no failure in between loses one.
   if #tickets > 0 then
@@ -147,10 +112,19 @@ local function claim()
     call_with(lease_fields, 'HSET', lease_key(token))
   end
   if suspects > 0 then redis.call('LTRIM', keys.suspects, suspects, -1) end
-  for lane, taken in pairs(taken_by_lane) do
-    redis.call('LTRIM', lane_key(lane), taken, -1)
-    redis.call('HINCRBY', keys.busy, lane, taken)
+
+  local spent, next_turns, has_moved_on = {}, {}, #tickets > 0
+  for index, seen in ipairs(visits) do
+    local turn = finish_visit(seen)
+    has_more, has_moved_on = has_more or turn == now_us and seen.could_go_on, has_moved_on or turn ~= now_us
+    if not turn then
+      spent[#spent + 1] = seen.lane
+    elseif turn > now_us or seen.passed > 0 or #lanes == window then -- A blocked lane makes way for those unseen.
+      next_turns[#next_turns + 1] = whole(turn > now_us and turn or now_us - #visits + index)
+      next_turns[#next_turns + 1] = seen.lane
+    end
   end
+  has_more = has_more or batch_is_full() or #lanes == window and has_moved_on
   call_with(spent, 'ZREM', keys.ready)
   call_with(next_turns, 'ZADD', keys.ready)
   write_events()
@@ -168,12 +142,11 @@ local function first_score(key, above)
   return tonumber(redis.call('ZRANGE', key, above, '+inf', 'BYSCORE', 'LIMIT', 0, 1, 'WITHSCORES')[2]) or math.huge
 end
 
-local next_turn_ms = (first_score(keys.ready, '(' .. whole(now_us)) - now_us) / 1000
-local wait_ms = math.min(first_score(keys.timers, '-inf') - now_ms, next_turn_ms)
+local next_us = has_more and now_us or math.min(first_score(keys.timers, '-inf'), first_score(keys.ready, '(' .. whole(now_us)))
 return {
   tickets,
   #job_keys > 0 and redis.call('MGET', unpack(job_keys)) or {},
-  has_more and 0 or wait_ms < math.huge and math.max(math.ceil(wait_ms), 0) or -1,
+  next_us < math.huge and math.max(math.ceil((next_us - now_us) / 1000), 0) or -1,
   is_recording and 1 or 0,
   catalog_version(),
 }

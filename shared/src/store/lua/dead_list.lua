@@ -1,19 +1,25 @@
--- Reads a page of dead letters, newest first.
--- Arguments: an owner or nothing for all, the upper bound of the time of death, most letters, most bytes, bytes
---   of each body.
--- Returns: for each letter its time of death, held ticket, outcome and preview; whether more follow; how many
---   there are; how many the byte budget has pushed out.
-local owner, before = next_argument(), next_argument()
-local most, most_bytes, body_bytes = next_number(), next_number(), next_number()
-local index_key = owner == '' and keys.dead or owner_dead_key(owner)
-local found = redis.call('ZRANGE', index_key, before, '-inf', 'BYSCORE', 'REV', 'LIMIT', 0, most + 1, 'WITHSCORES')
+-- Looks through some dead letters for those that match.
+-- Arguments: an owner, a topic and a lane, each or nothing for any; the first and the last time of death, in the order
+--   to go through them; most letters, most bytes, bytes of each body.
+-- Returns: for each letter its time of death, held ticket, outcome and preview; the last time that it looked at, if
+--   there are more to look at; how many this owner has; how many the byte budget has pushed out.
+local MOST_EXAMINED = 2000
 
-local letters, bytes = {}, 0
-while #letters < math.min(most, #found / 2) and bytes < most_bytes do
-  local id, died = found[2 * #letters + 1], found[2 * #letters + 2]
-  local letter = redis.call('HMGET', letter_key(id), 'ticket', 'outcome')
-  local record = preview(id, body_bytes)
-  letters[#letters + 1] = { whole(died), write_held(read_ticket(letter[1] or id)), letter[2] or '', record }
-  bytes = bytes + #record
+local owner, topic, lane, from, to = next_argument(), next_argument(), next_argument(), next_argument(), next_argument()
+local most, most_bytes, body_bytes = next_number(), next_number(), next_number()
+local index_key, examined = owner == '' and keys.dead or owner_dead_key(owner), (topic .. lane) == '' and most or MOST_EXAMINED
+local found = from + 0 <= to + 0 and redis.call('ZRANGE', index_key, from, to, 'BYSCORE', 'LIMIT', 0, examined + 1, 'WITHSCORES')
+  or redis.call('ZRANGE', index_key, from, to, 'BYSCORE', 'REV', 'LIMIT', 0, examined + 1, 'WITHSCORES')
+
+local letters, bytes, count = {}, 0, 0
+while count < math.min(examined, #found / 2) and #letters < most and bytes < most_bytes do
+  count = count + 1
+  local id = found[2 * count - 1]
+  local letter = redis.call('HMGET', letter_key(id), 'ticket', 'outcome', 'topic')
+  local job = read_ticket(letter[1] or id)
+  if (topic == '' or topic == letter[3]) and (lane == '' or lane == job.lane) then
+    local record = preview(job_key(id), body_bytes)
+    letters[#letters + 1], bytes = { found[2 * count] + 0, write_held(job), letter[2] or '', record }, bytes + #record
+  end
 end
-return { letters, #letters < #found / 2 and 1 or 0, redis.call('ZCARD', index_key), usage_of('dead_dropped') }
+return { letters, count < #found / 2 and found[2 * count] + 0, redis.call('ZCARD', index_key), usage_of('dead_dropped') }

@@ -21,7 +21,8 @@ while #entries < most and bytes < MOST_BYTES do
     if bytes >= MOST_BYTES then break end
     local id = string.match(entry, '^%d+ (%x[%x-]*) ')
     if id and not is_previewed[id] then
-      local record = preview(id, body_bytes)
+      local record = preview(ended_key(id), body_bytes)
+      if record == '' then record = preview(job_key(id), body_bytes) end
       is_previewed[id], previews[#previews + 1], previews[#previews + 2] = true, id, record
       bytes = bytes + #record
     end

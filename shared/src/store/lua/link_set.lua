@@ -1,8 +1,13 @@
 -- Links or unlinks two resources.
--- Arguments: source, destination, `link` or `unlink`. Returns `done`, `missing`, `cycle` or `too_many`.
+-- Arguments: source, destination, `link` or `unlink`, and a token that tells a repeat of this call.
+-- Returns `done`, `missing`, `cycle` or `too_many`.
 local MOST_LINKS = 10000
 
 local source, destination, links = next_argument(), next_argument(), next_argument() == 'link'
+local sender = sender_key(next_argument())
+local replayed = replayed_answer(sender, 1)
+if replayed then return replayed end
+
 local pair, reversed = source .. '\n' .. destination, destination .. '\n' .. source
 local exists = redis.call('ZSCORE', keys.links, pair)
 
@@ -34,4 +39,4 @@ else
 end
 note_change(link_name(pair), not links)
 tidy_catalog()
-return 'done'
+return remember_answer(sender, 1, 'done')

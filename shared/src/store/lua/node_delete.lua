@@ -1,6 +1,11 @@
 -- Deletes a resource, or a directory and all below it, with their values and links, and ends their streams.
--- Arguments: its path, and whether it may be a directory. Returns `deleted`, `missing` or `directory`.
+-- Arguments: its path, whether it may be a directory, and a token that tells a repeat of this call.
+-- Returns `deleted`, `missing` or `directory`.
 local path, may_recurse = next_argument(), next_argument() == '1'
+local sender = sender_key(next_argument())
+local replayed = replayed_answer(sender, 1)
+if replayed then return replayed end
+
 local kind = redis.call('HGET', keys.nodes, path)
 if not kind then return 'missing' end
 if kind == DIRECTORY and not may_recurse then return 'directory' end
@@ -36,4 +41,4 @@ call_with(resources, 'HDEL', keys.recent_writes)
 call_with(paths, 'HDEL', keys.nodes)
 call_with(paths, 'ZREM', keys.tree)
 write_live()
-return 'deleted'
+return remember_answer(sender, 1, 'deleted')

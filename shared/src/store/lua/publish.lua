@@ -2,12 +2,13 @@
 -- channels that the sender chose, and go to live subscribers. A batch that comes again gets the same answer.
 -- Arguments: the sender's session, its batch number, the catalog version that it chose channels by, the changes to
 --   log for a queued and for a dropped job, then for each request its parts and `end`.
---   Parts: `event` with a topic and a record; then for that event `note` with a note, `json` with its form for
---   channels if that differs, `queue` with a poll channel's id, and `job` with a channel's id and a new job.
+--   Parts: `events` with a topic, a count and that many records; then for those `note` with a note, `json` with the form
+--   for channels if that differs, `queue` with a poll channel's id, and `job` with a channel's id and a new job.
 --   `reply` with an id and the event; `await` with an id and a lifetime in ms; `internal`; `once` with the lease token
---   and id of the job that is publishing; `resource`, if its first topic must be one.
--- Returns nothing if the catalog has changed, or: for each refused request its place, `channel`, `memory` or `missing`,
---   and an id; and whether values wait to be saved.
+--   and id of the job that is publishing; `key` with an idempotency key, a fingerprint and the answer; `resource`, if
+--   its first topic must be one.
+-- Returns nothing if the catalog has changed, or: for each refused request its place, and `channel` with an id,
+--   `repeat` with its key's first use, `memory` or `missing`; and whether values wait to be saved.
 local sender, batch = sender_key(next_argument()), next_number()
 local replayed = replayed_answer(sender, batch)
 if replayed then return replayed end
@@ -26,38 +27,40 @@ local function read_channel(id)
   return channels[id]
 end
 
--- The hottest loop of a publish, so it reads the arguments itself.
+local function add_route(request, channel, route, count, bytes)
+  local need = request.needs[channel] or { count = 0, bytes = 0 }
+  need.count, need.bytes, request.needs[channel] = need.count + count, need.bytes + bytes, need
+  request.copies, request.bytes, route.channel = request.copies + count, request.bytes + bytes, channel
+  request.routes[#request.routes + 1] = route
+end
+
+-- Events stay in the arguments, and a run or route only says where.
 local function next_request()
-  local request = { events = {}, routes = {}, needs = {}, bytes = 0, share = INTAKE_SHARE }
-  local events, routes, needs, arguments = request.events, request.routes, request.needs, ARGV
-  local event_count, route_count, json = 0, 0, nil
+  local request, run = { runs = {}, routes = {}, needs = {}, copies = 0, bytes = 0, share = INTAKE_SHARE }, nil
   while true do
-    local at = argument_index + 1
-    local part = arguments[at]
-    argument_index = at
-    if part == 'event' then
-      json, argument_index = arguments[at + 2], at + 2
-      events[event_count + 1], events[event_count + 2], events[event_count + 3] = arguments[at + 1], json, ''
-      event_count = event_count + 3
-    elseif part == 'queue' or part == 'job' then
-      argument_index = at + 1
-      local channel = channels[arguments[at + 1]] or read_channel(arguments[at + 1])
-      local entry = part == 'job' and next_new_job() or json
-      local bytes, need = part == 'job' and #entry.record or #entry, needs[channel]
-      if not need then
-        need = { count = 0, bytes = 0 }
-        needs[channel] = need
-      end
-      need.count, need.bytes, request.bytes = need.count + 1, need.bytes + bytes, request.bytes + bytes
-      routes[route_count + 1], routes[route_count + 2], route_count = channel, entry, route_count + 2
+    local part = next_argument()
+    if part == 'events' then
+      local topic, count = next_argument(), next_number()
+      run = { topic = topic, note = '', first = argument_index + 1, last = argument_index + count }
+      request.runs[#request.runs + 1], argument_index = run, run.last
+    elseif part == 'queue' then
+      local id, first, last, bytes = next_argument(), run.json or run.first, run.json or run.last, 0
+      for index = first, last do bytes = bytes + #ARGV[index] end
+      add_route(request, channels[id] or read_channel(id), { first = first, last = last }, last - first + 1, bytes)
+    elseif part == 'job' then
+      local id, job = next_argument(), next_new_job()
+      add_route(request, channels[id] or read_channel(id), { job = job }, 1, #job.record)
     elseif part == 'end' then
       return request
     elseif part == 'resource' then
       request.is_resource = true
     elseif part == 'note' then
-      events[event_count] = next_argument()
+      run.note = next_argument()
     elseif part == 'json' then
-      json = next_argument()
+      next_argument()
+      run.json = argument_index
+    elseif part == 'key' then
+      request.key, request.fingerprint, request.answer = next_argument(), next_argument(), next_argument()
     elseif part == 'reply' then
       append(request, 'replies', { id = next_argument(), event = next_argument() })
     elseif part == 'await' then
@@ -78,9 +81,11 @@ end
 local used, limit = memory_use()
 
 local function refusal_of(request)
-  if request.is_resource and not is_resource(kind_of(request.events[1])) then return 'missing', '' end
+  local first = request.key and first_use(request.key)
+  if first then return 'repeat', first end
+  if request.is_resource and not is_resource(kind_of(request.runs[1].topic, true)) then return 'missing', '' end
   -- A forward with one copy frees as much as it takes.
-  local only_moves = request.token and #request.routes <= 2
+  local only_moves = request.token and request.copies <= 1
   if not only_moves and used + request.bytes > limit * request.share then return 'memory', '' end
   for channel, need in pairs(request.needs) do
     if not channel.drops and is_over(channel, channel.depth + need.count, channel.bytes + need.bytes) then
@@ -109,18 +114,18 @@ end
 local jobs, must_be_saved = {}, false
 
 local function accept(request)
-  local events, routes = request.events, request.routes
-  must_be_saved = must_be_saved or #routes > 0 or not request.is_resource
-  for index = 1, #events, 3 do
-    set_last_value(events[index], events[index + 1], request.is_resource)
-    add_live(events[index], events[index + 2], events[index + 1])
+  must_be_saved = must_be_saved or request.copies > 0 or request.key or request.token or request.awaited or request.replies
+  for _, run in ipairs(request.runs) do
+    set_last_value(run.topic, ARGV[run.last])
+    for index = run.first, is_watched and run.last or 0 do add_live(run.topic, run.note, ARGV[index]) end
   end
-  for index = 1, #routes, 2 do
-    local channel, entry = routes[index], routes[index + 1]
-    if type(entry) == 'table' then
-      jobs[#jobs + 1], channel.lane = entry, entry.lane
+  for _, route in ipairs(request.routes) do
+    if route.job then
+      jobs[#jobs + 1], route.channel.lane = route.job, route.job.lane
     else
-      channel.events[#channel.events + 1] = entry
+      local events, arguments = route.channel.events, ARGV
+      local shift = #events - route.first + 1
+      for index = route.first, route.last do events[index + shift] = arguments[index] end
     end
   end
   for channel, need in pairs(request.needs) do
@@ -129,6 +134,7 @@ local function accept(request)
   end
   if request.replies then keep_first_replies(request.replies) end
   if request.awaited then redis.call('SET', reply_key(request.awaited), '', 'PX', request.awaited_ms) end
+  if request.key then remember_use(request.key, request.fingerprint, request.answer) end
   if request.token then redis.call('SADD', keys.published, request.job_id) end
   used = used + request.bytes
 end
@@ -146,17 +152,15 @@ end
 local has_saved, has_unsaved = write_last_values()
 add_jobs(jobs, pending_change)
 
-local news, dropped_jobs = {}, {}
+local news = {}
 for _, channel in ipairs(touched) do
   if #channel.events > 0 then
     if redis.call('EXISTS', queue_key(channel.id)) == 0 then news[#news + 1] = channel.id end
     call_with(channel.events, 'RPUSH', queue_key(channel.id))
   end
-  if channel.drops then drop_oldest(channel, is_over, dropped_jobs, cancelled_change) end
+  if channel.drops then drop_oldest(channel, is_over, cancelled_change) end
 end
-write_depths()
-write_events()
-free_records(dropped_jobs)
+write_ends()
 if #news > 0 then hint('news', table.concat(news, ' ')) end
 write_live()
 -- A batch of frames alone must not cost a write to disk.

@@ -2,9 +2,10 @@
 -- sets its retry timer or keeps it as a dead letter. A job that is not under the given lease is passed over, so a
 -- stale token or a repeated call settles nothing.
 -- Arguments: result lifetime in ms, then for each job: token, id, verdict, its parts, and `end`.
---   Verdicts: `done`; `retry` or `postpone` (which uses up no attempt) with a wait in ms; `dead` with the last outcome.
+--   Verdicts: `done`; `retry` or `postpone` (which uses up no attempt) with a wait in ms; `dead` with the last outcome
+--     and the topic.
 --   Parts: `result` with an outcome; `job` with a new job that follows from this one; `parent` with an id and an
---     outcome; `event` with a change; `refused`.
+--     outcome; `event` with a change; `refused`; `unreached`, after a transport failure.
 -- Returns how many jobs were passed over.
 local LETTER_OVERHEAD_BYTES, PREVIEW_BYTES = 600, 65536
 
@@ -13,49 +14,49 @@ local result_ttl_ms = next_argument()
 local function next_settlement()
   local settlement = { token = next_argument(), id = next_argument(), verdict = next_argument() }
   if settlement.verdict ~= 'done' then settlement.detail = next_argument() end
+  if settlement.verdict == 'dead' then settlement.topic = next_argument() end
   local part = next_argument()
   while part ~= 'end' do
-    if part == 'result' then
+    if part == 'event' then
+      local change = next_argument()
+      if is_recording then append(settlement, 'changes', change) end
+    elseif part == 'result' then
       settlement.result = next_argument()
-    elseif part == 'event' then
-      append(settlement, 'changes', next_argument())
-    elseif part == 'refused' then
-      settlement.is_refused = true
     elseif part == 'job' then
       append(settlement, 'sequels', next_new_job())
-    else
+    elseif part == 'parent' then
       settlement.parent_id, settlement.parent_outcome = next_argument(), next_argument()
+    else
+      settlement[part] = true
     end
     part = next_argument()
   end
   return settlement
 end
 
-local settled_by_token, released, freed, sequels, ended_results = {}, {}, {}, {}, {}
-local ended, ended_bytes, passed_over, has_timer = 0, 0, 0, false
+local settled_by_token, released, contacts, sequels, ended_results = {}, {}, {}, {}, {}
+local passed_over, has_timer = 0, false
 
-local function set_timer(job, wait_ms)
-  -- Rounded up, so that a retry is never early.
-  local due_ms = math.ceil(now_us / 1000) + wait_ms
+local function try_again(job, wait_ms)
+  local due_us = now_us + wait_ms * 1000
   if redis.call('HGET', control_key(job.lane), 'is_ordered') == '1' then
     -- It keeps its place, and the whole lane waits with it.
     redis.call('LPUSH', lane_key(job.lane), write_ticket(job))
-    redis.call('ZADD', keys.ready, whole(due_ms * 1000), job.lane)
+    redis.call('HSET', control_key(job.lane), 'held_until', whole(due_us))
   else
-    redis.call('ZADD', keys.timers, whole(due_ms), write_held(job))
+    set_timer(job, due_us)
     -- Or a channel whose webhook is down would move its whole backlog to the timers, where it cannot be dropped.
-    job.stays_busy = is_of_channel(job.kind)
+    job.stays_busy, has_timer = is_of_channel(job.kind), true
   end
   if job.kind == KEPT then update_result(job.id, 'state', 'retrying', 'attempts', job.attempts) end
-  has_timer = true
 end
 
-local function bury(job, outcome)
+local function bury(job, outcome, topic)
   -- Times of death are unique, which makes them cursors for paging.
   local latest = tonumber(redis.call('ZRANGE', keys.dead, -1, -1, 'WITHSCORES')[2]) or 0
   local died = whole(math.max(now_us, latest + 1))
   local bytes = job.bytes + #outcome + LETTER_OVERHEAD_BYTES
-  redis.call('HSET', letter_key(job.id), 'ticket', write_held(job), 'outcome', outcome, 'bytes', whole(bytes))
+  redis.call('HSET', letter_key(job.id), 'ticket', write_held(job), 'outcome', outcome, 'topic', topic, 'bytes', whole(bytes))
   redis.call('ZADD', keys.dead, died, job.id)
   redis.call('ZADD', owner_dead_key(owner_of(job.lane)), died, job.id)
   count_usage('dead', 1, bytes)
@@ -63,14 +64,15 @@ end
 
 local function finish(job, settlement)
   local is_dead = settlement.verdict == 'dead'
-  if is_dead then bury(job, settlement.detail) else freed[#freed + 1] = job.id end
-  if is_recording and not is_dead and job.bytes > 2 * PREVIEW_BYTES then
+  end_job(job, is_dead)
+  if is_dead then
+    bury(job, settlement.detail, settlement.topic)
+  elseif is_recording and job.bytes > 2 * PREVIEW_BYTES then
     -- Events show no more, and a backlog of them must not hold whole bodies.
-    redis.call('SET', job_key(job.id), preview(job.id, PREVIEW_BYTES))
+    redis.call('SET', job_key(job.id), preview(job_key(job.id), PREVIEW_BYTES))
   end
   if settlement.result then
-    local state = is_dead and 'error' or 'completed'
-    update_result(job.id, 'state', state, 'attempts', job.attempts, 'outcome', settlement.result)
+    update_result(job.id, 'state', is_dead and 'error' or 'completed', 'attempts', job.attempts, 'outcome', settlement.result)
     redis.call('PEXPIRE', result_key(job.id), result_ttl_ms)
     ended_results[#ended_results + 1] = job.id
   end
@@ -80,24 +82,27 @@ local function finish(job, settlement)
       count_channel_job(sequel.lane, 1, #sequel.record)
     end
   end
-  if is_of_channel(job.kind) then count_channel_job(job.lane, -1, -job.bytes) end
-  if job.kind == FORWARD then redis.call('SREM', keys.published, job.id) end
-  ended, ended_bytes = ended + 1, ended_bytes + job.bytes
+end
+
+local function count_contact(lane, is_unreached)
+  local contact = contacts[lane] or { answers = 0, failures = 0 }
+  contact.answers, contact.failures = contact.answers + (is_unreached and 0 or 1), is_unreached and contact.failures + 1 or 0
+  contacts[lane] = contact
 end
 
 while has_arguments() do
   local settlement = next_settlement()
   local held = redis.call('HGET', lease_key(settlement.token), settlement.id)
   if held then
-    local job = read_ticket(held)
-    job.attempts, job.crashes = job.attempts + (settlement.verdict == 'postpone' and 0 or 1), 0
-    if settlement.is_refused then job.refusals = job.refusals + 1 end
-    local goes_on = settlement.verdict == 'retry' or settlement.verdict == 'postpone'
-    if goes_on then set_timer(job, settlement.detail) else finish(job, settlement) end
+    local job, verdict = read_ticket(held), settlement.verdict
+    job.attempts, job.crashes = job.attempts + (verdict == 'postpone' and 0 or 1), 0
+    if settlement.refused then job.refusals = job.refusals + 1 end
+    if verdict == 'retry' or verdict == 'postpone' then try_again(job, settlement.detail) else finish(job, settlement) end
     if settlement.parent_id then update_result(settlement.parent_id, 'callback', settlement.parent_outcome) end
-    if is_recording and settlement.changes then
+    if settlement.changes then
       for _, change in ipairs(settlement.changes) do add_event(job.id, job.attempts, change) end
     end
+    count_contact(job.lane, settlement.unreached)
     if not job.stays_busy then count_in(released, job.lane) end
     append(settled_by_token, settlement.token, settlement.id)
   else
@@ -106,15 +111,13 @@ while has_arguments() do
 end
 
 add_jobs(sequels)
+for lane, contact in pairs(contacts) do note_contact(lane, contact.answers, contact.failures) end
 release_lanes(released)
-write_depths()
 for token, ids in pairs(settled_by_token) do
   call_with(ids, 'HDEL', lease_key(token))
   if redis.call('EXISTS', lease_key(token)) == 0 then redis.call('ZREM', keys.leases, token) end
 end
-write_events()
-free_records(freed)
-count_usage('jobs', -ended, -ended_bytes)
+write_ends()
 
 if has_timer then hint('work', '') end
 if #ended_results > 0 then hint('ended', table.concat(ended_results, ' ')) end

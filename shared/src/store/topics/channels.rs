@@ -33,6 +33,7 @@ impl Store {
             }
             command.arg(channel.capacity).arg(channel.max_bytes).arg(channel.overflow == Overflow::DropOldest);
             command.arg(channel.outlet.is_ordered()).arg(concurrency.unwrap_or(0));
+            command.arg(channel.rate.map_or(0, |rate| rate.interval_micros));
         };
         match self.link.run::<String>(&script::CHANNEL_SET, arguments).await?.as_str() {
             "full" => Err(self.full().await),

@@ -34,30 +34,35 @@ impl Store {
 impl LiveFeed {
     /// The next batch, without the topics that nobody wants.
     pub async fn next(&mut self, is_wanted: impl Fn(&str) -> bool) -> Option<Vec<LiveMessage>> {
-        let batch = self.link_broken.run_until_cancelled(self.batches.next()).await??;
-        let wanted = unpack(batch.get_payload_bytes()).filter(|(topic, ..)| is_wanted(topic));
-        // A copy, so that a subscriber that is behind holds only its own messages.
-        let message = |(topic, note, record): (&str, &str, &[u8])| {
-            Some(LiveMessage {
-                record: Record::stored(topic.parse().ok()?, Bytes::copy_from_slice(record)),
-                note: note.to_owned(),
-            })
+        let read = async {
+            let (names, mut messages) = (self.batches.next().await?, Vec::new());
+            for (topic, note) in unpack(names.get_payload_bytes()) {
+                let record = self.batches.next().await?;
+                if is_wanted(topic)
+                    && let Ok(topic) = topic.parse()
+                {
+                    messages.push(LiveMessage {
+                        record: Record::stored(topic, Bytes::copy_from_slice(record.get_payload_bytes())),
+                        note: note.to_owned(),
+                    });
+                }
+            }
+            Some(messages)
         };
-        Some(wanted.filter_map(message).collect())
+        self.link_broken.run_until_cancelled(read).await?
     }
 }
 
-fn unpack(mut batch: &[u8]) -> impl Iterator<Item = (&str, &str, &[u8])> {
-    std::iter::from_fn(move || {
-        let (topic, note, record) = (batch.try_get_u16().ok()?, batch.try_get_u16().ok()?, batch.try_get_u32().ok()?);
-        let mut text = |length: u16| str::from_utf8(batch.split_off(..length.into())?).ok();
-        Some((text(topic)?, text(note)?, batch.split_off(..record as usize)?))
-    })
+fn unpack(mut names: &[u8]) -> impl Iterator<Item = (&str, &str)> {
+    let mut text = move || {
+        let length = names.try_get_u16().ok()?;
+        str::from_utf8(names.split_off(..length.into())?).ok()
+    };
+    std::iter::from_fn(move || Some((text()?, text()?)))
 }
 
 #[cfg(test)]
 mod tests {
-    use bytes::BufMut;
     use proptest::prelude::*;
 
     use super::*;
@@ -66,20 +71,12 @@ mod tests {
         #![proptest_config(crate::seeded!())]
 
         #[test]
-        fn a_batch_unpacks_and_a_cut_one_gives_only_whole_messages(
-            messages in prop::collection::vec((".{0,9}", ".{0,9}", any::<Vec<u8>>()), 0..6),
-            cut: prop::sample::Index,
-        ) {
-            let mut batch = Vec::new();
-            for (topic, note, record) in &messages {
-                batch.put_u16(topic.len() as u16);
-                batch.put_u16(note.len() as u16);
-                batch.put_u32(record.len() as u32);
-                batch.extend([topic.as_bytes(), note.as_bytes(), record].concat());
-            }
-            let messages: Vec<_> = messages.iter().map(|(topic, note, record)| (&**topic, &**note, &**record)).collect();
-            prop_assert!(messages.starts_with(&unpack(&batch[..cut.index(batch.len() + 1)]).collect::<Vec<_>>()));
-            prop_assert_eq!(unpack(&batch).collect::<Vec<_>>(), messages);
+        fn a_list_unpacks_and_a_cut_one_gives_only_whole_names(names in prop::collection::vec((".{0,9}", ".{0,9}"), 0..6), cut: prop::sample::Index) {
+            let names: Vec<_> = names.iter().map(|(topic, note)| (&**topic, &**note)).collect();
+            let texts = names.iter().flat_map(|(topic, note)| [topic, note]);
+            let list: Vec<u8> = texts.flat_map(|text| [&(text.len() as u16).to_be_bytes(), text.as_bytes()].concat()).collect();
+            prop_assert!(names.starts_with(&unpack(&list[..cut.index(list.len() + 1)]).collect::<Vec<_>>()));
+            prop_assert_eq!(unpack(&list).collect::<Vec<_>>(), names);
         }
     }
 }

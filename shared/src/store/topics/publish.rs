@@ -1,7 +1,7 @@
 use std::{
     collections::VecDeque,
     sync::{
-        Arc, LazyLock,
+        Arc, LazyLock, Weak,
         atomic::{AtomicBool, Ordering},
     },
     time::Duration,
@@ -13,11 +13,12 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     Catalog,
-    routing::{MOST_COPIED_BYTES, MOST_COPIES, Routed},
+    routing::{MOST_COPIED_BYTES, MOST_COPIES, MOST_LINKED_BYTES, Routed},
 };
 use crate::{
     event::{Change, EventKind},
     id::{Id, random_token},
+    idempotency::{Once, Repeat},
     outcome::Outcome,
     pubsub::{Channel, Message},
     store::{
@@ -53,6 +54,8 @@ pub struct Publication {
 #[derive(Clone)]
 pub enum Origin {
     Caller,
+    /// A caller with an idempotency key, and the ids that a repeat is to be answered.
+    Keyed(Once, String),
     /// A write to the resource of the first message's topic, which must exist. Its value may be saved a moment late.
     Resource,
     /// A caller who waits this long for a reply to this id.
@@ -72,10 +75,14 @@ pub enum PublishError {
     Full(Arc<Channel>),
     #[error("{} holds at most {} events, and this batch has more for it; nothing was published", .0.key, .0.capacity)]
     TooSmall(Arc<Channel>),
-    #[error("a publish may come to at most {MOST_COPIES} events or {MOST_COPIED_BYTES} over all its channels")]
+    #[error(
+        "a publish may come to at most {MOST_COPIES} events or {MOST_COPIED_BYTES} over all its channels, and {MOST_LINKED_BYTES} over all its links"
+    )]
     TooManyCopies,
     #[error("there is no such resource")]
     NoResource,
+    #[error("this idempotency key has been used")]
+    Repeat(Repeat),
     #[error(transparent)]
     Store(#[from] StoreError),
 }
@@ -94,13 +101,21 @@ impl Publisher {
             publication.messages.iter().map(|message| message.record.bytes.len()).sum()
         });
         tokio::spawn(
-            Sender { store: store.clone(), session: random_token(), number: 0, is_save_planned: Arc::default() }
-                .run(batches),
+            Sender {
+                store: store.clone(),
+                session: random_token(),
+                number: 0,
+                in_doubt: Vec::new(),
+                landed: Vec::new(),
+                is_save_planned: Arc::default(),
+            }
+            .run(batches),
         );
         Self { store, line }
     }
 
-    /// Tries once. Publications are tried in the order in which this returns.
+    /// Tries once. Publications are tried in the order in which this returns. After a store error the same one may be
+    /// offered again, and is still published only once.
     pub async fn offer(
         &self,
         publication: Arc<Publication>,
@@ -120,22 +135,25 @@ impl Publisher {
     ) -> Verdict {
         let publication =
             |groups: &[Vec<Message>]| Arc::new(Publication { messages: groups.concat(), origin: origin.clone() });
-        if groups.is_empty()
-            || groups.len() > 1 && self.publish(publication(groups), Instant::now(), stopping).await.is_ok()
-        {
-            return Ok(());
-        }
-        // One at a time, since a channel may be smaller than all of them together.
-        for group in groups.chunks(1).map(publication) {
-            let deadline = Instant::now() + patience;
+        let persist = async |publication: Arc<Publication>, patience_for_room| {
+            let start = Instant::now();
             loop {
-                match self.publish(group.clone(), deadline, stopping).await {
-                    Err(PublishError::Store(_)) if Instant::now() < deadline && !stopping.is_cancelled() => {
+                match self.publish(publication.clone(), start + patience_for_room, stopping).await {
+                    Err(PublishError::Store(_)) if start.elapsed() < patience && !stopping.is_cancelled() => {
                         sleep(POLL).await
                     }
-                    verdict => break verdict?,
+                    verdict => return verdict,
                 }
             }
+        };
+        if groups.len() > 1
+            && let verdict @ (Ok(()) | Err(PublishError::Store(_))) = persist(publication(groups), Duration::ZERO).await
+        {
+            return verdict;
+        }
+        // One at a time, since a channel may be smaller than all of them together.
+        for group in groups.chunks(1) {
+            persist(publication(group), patience).await?;
         }
         Ok(())
     }
@@ -170,6 +188,10 @@ struct Sender {
     store: Store,
     session: String,
     number: u64,
+    /// The last batch, if its answer never came.
+    in_doubt: Vec<Weak<Publication>>,
+    /// Published although their callers got an error, and so not to be published again.
+    landed: Vec<Weak<Publication>>,
     is_save_planned: Arc<AtomicBool>,
 }
 
@@ -201,15 +223,48 @@ impl Sender {
         }
     }
 
+    /// With no catalog version the script only repeats its answer to that batch, if it gave one.
+    async fn resolve_doubt(&mut self) -> Result<(), StoreError> {
+        if self.in_doubt.iter().any(|publication| publication.strong_count() > 0) {
+            let arguments = |command: &mut Cmd| _ = command.arg(&self.session).arg(self.number).arg("none");
+            let answer: Option<(Refusals, bool)> = self.store.link.run(&script::PUBLISH, arguments).await?;
+            let has_landed = |place| {
+                answer.as_ref().is_some_and(|(refusals, _)| refusals.iter().all(|(refused, ..)| *refused != place))
+            };
+            let landed = self.in_doubt.iter().enumerate().filter(|(place, _)| has_landed(*place));
+            self.landed.extend(landed.map(|(_, publication)| publication.clone()));
+        }
+        self.in_doubt.clear();
+        Ok(())
+    }
+
+    fn answer_landed(&mut self, waiting: &mut Waiting) {
+        self.landed.retain(|landed| landed.strong_count() > 0);
+        for landed in &self.landed {
+            let place = waiting.iter().position(|(publication, _)| Arc::as_ptr(publication) == landed.as_ptr());
+            if let Some((_, reply)) = place.and_then(|place| waiting.remove(place)) {
+                let _ = reply.send(Ok(Ok(())));
+            }
+        }
+    }
+
     /// Answers the first few, unless the catalog turns out to have changed.
     async fn send_some(&mut self, waiting: &mut Waiting) -> Result<(), StoreError> {
+        self.resolve_doubt().await?;
+        self.answer_landed(waiting);
         let (version, routed) = route_some(&self.store.catalog(), waiting);
         self.number += 1;
         let arguments = |command: &mut Cmd| {
             command.arg(&self.session).arg(self.number).arg(&version).arg(&*PENDING).arg(&*DROPPED);
             routed.iter().for_each(|routed| routed.write(command));
         };
-        let answer: Option<(Refusals, bool)> = self.store.link.run(&script::PUBLISH, arguments).await?;
+        let answer: Option<(Refusals, bool)> =
+            self.store.link.run(&script::PUBLISH, arguments).await.inspect_err(|_| {
+                let unless_empty = |(routed, (publication, _)): (&Routed, &(Arc<Publication>, _))| {
+                    if routed.is_too_large() { Weak::new() } else { Arc::downgrade(publication) }
+                };
+                self.in_doubt = routed.iter().zip(&*waiting).map(unless_empty).collect();
+            })?;
         let Some((refusals, has_unsaved)) = answer else { return self.store.refresh_catalog().await };
         if has_unsaved {
             self.plan_save();
@@ -222,6 +277,9 @@ impl Sender {
             let verdict = match refusals.iter().find(|(refused, ..)| *refused == place) {
                 None if routed.is_too_large() => Err(PublishError::TooManyCopies),
                 None => Ok(()),
+                Some((_, reason, first_use)) if reason == "repeat" => {
+                    Err(PublishError::Repeat(routed.repeat(first_use)))
+                }
                 Some((_, reason, _)) if reason == "missing" => Err(PublishError::NoResource),
                 Some((_, _, id)) => Err(match routed.channel(id) {
                     Some(channel) if routed.overwhelms(&channel) => PublishError::TooSmall(channel),

@@ -54,8 +54,11 @@ impl Store {
     }
 
     pub async fn delete_node(&self, path: &Topic, may_recurse: bool) -> Result<Deletion, StoreError> {
-        let answer: String =
-            self.link.run(&script::NODE_DELETE, |command| _ = command.arg(path.as_str()).arg(may_recurse)).await?;
+        let token = random_token();
+        let answer: String = self
+            .link
+            .run(&script::NODE_DELETE, |command| _ = command.arg(path.as_str()).arg(may_recurse).arg(&token))
+            .await?;
         Ok(match answer.as_str() {
             "deleted" => Deletion::Deleted,
             "directory" => Deletion::IsDirectory,
@@ -86,8 +89,9 @@ impl Store {
     }
 
     pub async fn set_link(&self, source: &Topic, destination: &Topic, is_linked: bool) -> Result<Linking, StoreError> {
-        let verb = if is_linked { "link" } else { "unlink" };
-        let arguments = |command: &mut Cmd| _ = command.arg(source.as_str()).arg(destination.as_str()).arg(verb);
+        let (verb, token) = (if is_linked { "link" } else { "unlink" }, random_token());
+        let arguments =
+            |command: &mut Cmd| _ = command.arg(source.as_str()).arg(destination.as_str()).arg(verb).arg(&token);
         Ok(match self.link.run::<String>(&script::LINK_SET, arguments).await?.as_str() {
             "done" => Linking::Done,
             "cycle" => Linking::Cycle,

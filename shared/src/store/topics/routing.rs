@@ -7,6 +7,7 @@ use redis::Cmd;
 use super::{Catalog, Origin, Publication};
 use crate::{
     id::Id,
+    idempotency::{Once, Repeat},
     pubsub::{Channel, Message, Outlet},
     store::PARTITION,
     units::Size,
@@ -15,23 +16,28 @@ use crate::{
 /// What one publish may come to, over all its channels and links: a script holds up everything else while it runs.
 pub(super) const MOST_COPIES: usize = 100_000;
 pub(super) const MOST_COPIED_BYTES: Size = Size::mib(128);
+/// Redis cuts off the live feed once 32 MB wait for it.
+pub(super) const MOST_LINKED_BYTES: Size = Size::mib(16);
 
 pub(super) struct Routed {
     publication: Arc<Publication>,
     /// Each message, followed by its copies down the links.
-    messages: Vec<(Message, Vec<Arc<Channel>>)>,
+    messages: Vec<Addressed>,
     pub copies: usize,
     pub bytes: usize,
+    linked_bytes: usize,
 }
 
 impl Routed {
     pub fn new(catalog: &Catalog, publication: Arc<Publication>) -> Self {
-        let mut routed = Self { publication: publication.clone(), messages: Vec::new(), copies: 0, bytes: 0 };
+        let mut routed =
+            Self { publication: publication.clone(), messages: Vec::new(), copies: 0, bytes: 0, linked_bytes: 0 };
         for message in &publication.messages {
             routed.add(catalog, message.clone());
             for destination in catalog.linked_from(&message.record.topic) {
                 if !routed.is_too_large() {
                     (routed.copies, routed.bytes) = (routed.copies + 1, routed.bytes + message.record.bytes.len());
+                    routed.linked_bytes += message.record.bytes.len();
                     let record = Arc::new(message.record.copied_to(Id::new(PARTITION), destination.clone()));
                     routed.add(catalog, Message { record, came_from: None, ..message.clone() });
                 }
@@ -52,8 +58,15 @@ impl Routed {
         self.messages.push((message, channels));
     }
 
+    pub fn repeat(&self, first_use: &str) -> Repeat {
+        match &self.publication.origin {
+            Origin::Keyed(once, _) => once.compare(first_use),
+            _ => Repeat::Different,
+        }
+    }
+
     pub fn is_too_large(&self) -> bool {
-        self.copies > MOST_COPIES || self.bytes > MOST_COPIED_BYTES.0
+        self.copies > MOST_COPIES || self.bytes > MOST_COPIED_BYTES.0 || self.linked_bytes > MOST_LINKED_BYTES.0
     }
 
     /// Whether it has more for this channel than that could ever hold.
@@ -71,28 +84,47 @@ impl Routed {
         if !self.is_too_large() {
             match &self.publication.origin {
                 Origin::Caller => &mut *command,
+                Origin::Keyed(Once { key, fingerprint }, ids) => command.arg("key").arg(key).arg(fingerprint).arg(ids),
                 Origin::Resource => command.arg("resource"),
                 Origin::Requester(id, wait) => command.arg("await").arg(id.to_string()).arg(wait.0),
                 Origin::Internal => command.arg("internal"),
                 Origin::Job { token, id } => command.arg("internal").arg("once").arg(&**token).arg(id.to_string()),
             };
-            self.messages.iter().for_each(|(message, channels)| write_message(command, message, channels));
+            self.messages.chunk_by(shares_run).for_each(|run| write_run(command, run));
         }
         command.arg("end");
     }
 }
 
-fn write_message(command: &mut Cmd, Message { record, trail, note, .. }: &Message, channels: &[Arc<Channel>]) {
+type Addressed = (Message, Vec<Arc<Channel>>);
+
+/// Events in a row that go the same way share their arguments, which are most of what a script pays for.
+fn shares_run((first, its_channels): &Addressed, (second, channels): &Addressed) -> bool {
+    let is_plain = |message: &Message| {
+        message.note.is_none() && !message.record.is_packed() && message.record.topic.replies_to().is_none()
+    };
+    let is_same_queue =
+        |(one, other): (&Arc<Channel>, &Arc<Channel>)| one.id == other.id && matches!(one.outlet, Outlet::Poll { .. });
+    first.record.topic == second.record.topic
+        && is_plain(first)
+        && is_plain(second)
+        && its_channels.len() == channels.len()
+        && its_channels.iter().zip(channels).all(is_same_queue)
+}
+
+fn write_run(command: &mut Cmd, run: &[Addressed]) {
+    let (Message { record, trail, note, .. }, channels) = &run[0];
     let topic = record.topic.as_str();
     if let Some(request) = record.topic.replies_to() {
         command.arg("reply").arg(request.to_string()).arg(&record.json()[..]);
         return;
     }
-    command.arg("event").arg(topic).arg(&record.bytes[..]);
+    command.arg("events").arg(topic).arg(run.len());
+    run.iter().for_each(|(message, _)| _ = command.arg(&message.record.bytes[..]));
     if let Some(note) = note {
         command.arg("note").arg(&**note);
     }
-    if !channels.is_empty() && record.json().as_ptr() != record.bytes.as_ptr() {
+    if !channels.is_empty() && record.is_packed() {
         command.arg("json").arg(&record.json()[..]);
     }
     for channel in channels {

@@ -26,7 +26,7 @@ local function write_depths()
 end
 
 local function count_channel_job(lane, count, bytes)
-  local id = string.match(lane, '^[^/]*/channels/([%x-]+)')
+  local id = channel_of(lane)
   if id then count_in_channel(id, count, bytes) end
 end
 

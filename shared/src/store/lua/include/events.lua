@@ -21,8 +21,8 @@ local function write_events()
   end
 end
 
-local function delete_records(ids)
-  for index, id in ipairs(ids) do ids[index] = job_key(id) end
+local function delete_records(ids, key_of)
+  for index, id in ipairs(ids) do ids[index] = key_of(id) end
   call_with(ids, 'DEL')
 end
 
@@ -30,9 +30,10 @@ end
 local function free_records(ids)
   if #ids == 0 then return end
   if is_recording then
+    for _, id in ipairs(ids) do redis.pcall('RENAME', job_key(id), ended_key(id)) end
     redis.call('RPUSH', keys.spent, whole(log_end()) .. ' ' .. table.concat(ids, ' '))
   else
-    delete_records(ids)
+    delete_records(ids, job_key)
   end
 end
 

@@ -5,7 +5,15 @@ local keys = {
   format = KEYS[1], -- hash: version
   usage = prefix .. 'usage', -- hash: counts and bytes of unfinished jobs, dead letters and trimmed events
   ready = prefix .. 'ready', -- sorted set: lanes with waiting jobs, by when their turn comes, in microseconds
-  timers = prefix .. 'timers', -- sorted set: held tickets, by when their retry is due
+  timers = prefix .. 'timers', -- sorted set: ids of delayed jobs and retries, by when due in microseconds
+  timed = prefix .. 'timed', -- hash: those ids -> held ticket
+  depths = prefix .. 'depths', -- hash: lane -> how many unfinished jobs it has
+  idle = prefix .. 'idle', -- sorted set: lanes with a control, by when their last job ended
+  administered = prefix .. 'administered', -- set: lanes that an admin has limited or paused
+  cancelled = prefix .. 'cancelled', -- set: ids of cancelled jobs whose ticket is still in a lane
+  schedules = prefix .. 'schedules', -- sorted set: ids of schedules, by their next tick
+  schedule_owners = prefix .. 'schedule_owners', -- sorted set: `<owner> <id>`, by name
+  last_ticks = prefix .. 'last_ticks', -- hash: schedule -> the id of its latest job
   leases = prefix .. 'leases', -- sorted set: lease tokens, by deadline
   busy = prefix .. 'busy', -- hash: lane -> how many of its jobs are leased, suspects, or a channel's between retries
   suspects = prefix .. 'suspects', -- list: held tickets of jobs that were in several crashes
@@ -33,12 +41,16 @@ local function named(kind)
   return function(name) return prefix .. kind .. name end
 end
 
-local job_key = named('job:') -- string, by id: the job's record, written once
+local job_key = named('job:') -- string, by id: the record of a job that is unfinished or dead, written once
+local ended_key = named('ended:') -- string, by id: the record of one that is over, while events refer to it
+local schedule_key = named('schedule:') -- string, by id: the record that a schedule's jobs are made from
+local once_key = named('once:') -- string, by idempotency key: its first use
 local lane_key = named('lane:') -- list, by lane: tickets, next first
-local control_key = named('control:') -- hash, by lane: limit, is_ordered
+local control_key = named('control:') -- hash, by lane: what `gates.lua` reads
+local held_back_key = named('held_back:') -- list, by lane: tickets that its circuit breaker holds back
 local lease_key = named('lease:') -- hash, by token: id -> held ticket
-local result_key = named('result:') -- hash, by id: owner, topic, state, attempts, outcome, callback
-local letter_key = named('letter:') -- hash, by id: ticket, outcome, bytes
+local result_key = named('result:') -- hash, by id: owner, about, state, attempts, outcome, callback
+local letter_key = named('letter:') -- hash, by id: ticket, outcome, topic, bytes
 local owner_dead_key = named('dead:') -- sorted set, by user: that user's part of `dead`
 local sender_key = named('sender:') -- string, by session: a sender's last batch number and answer
 local handler_key = named('handler:') -- hash, by handler: max_backlog, dropped; also the channel its consumers join

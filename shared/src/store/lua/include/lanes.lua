@@ -1,63 +1,118 @@
--- Putting jobs into lanes.
+-- Putting jobs into lanes, and keeping count of them.
 
 -- A job that was in this many crashes runs beside ever fewer like it, which shows whether it is the cause.
 local SUSPECT_CRASHES = 3
 -- Added to a push channel's lane, it names the one in which its webhook's answers wait to be published.
 local ANSWERS = '/answers'
 
--- Consumers that left a lane with jobs in it come back by themselves, so only a newly ready lane needs a hint.
-local function push_to_lanes(command, tickets_by_lane)
-  local newly_ready = 0
-  for lane, tickets in pairs(tickets_by_lane) do
-    call_with(tickets, command, lane_key(lane))
-    newly_ready = newly_ready + redis.call('ZADD', keys.ready, 'NX', whole(now_us), lane)
+-- Waking is always safe: a claim puts a lane that may not go yet back to sleep. Consumers that left a lane with jobs in
+-- it come back by themselves, so only a change needs a hint.
+local has_hinted_work = false
+local function wake(lane)
+  if redis.call('ZADD', keys.ready, 'LT', 'CH', whole(now_us), lane) == 1 and not has_hinted_work then
+    hint('work', '')
+    has_hinted_work = true
   end
-  if newly_ready > 0 then hint('work', '') end
 end
 
--- A lane that was set aside at its limit may be able to go on.
-local function reconsider(lane)
-  if redis.call('EXISTS', control_key(lane), lane_key(lane)) == 2 then
-    if redis.call('ZADD', keys.ready, 'NX', whole(now_us), lane) == 1 then hint('work', '') end
+local function wake_if_waiting(lane)
+  if redis.call('EXISTS', lane_key(lane), held_back_key(lane)) > 0 then wake(lane) end
+end
+
+local function push_to_lanes(command, tickets_by_lane)
+  for lane, tickets in pairs(tickets_by_lane) do
+    call_with(tickets, command, lane_key(lane))
+    wake(lane)
   end
 end
 
 local function count_in(counts, lane) counts[lane] = (counts[lane] or 0) + 1 end
 
--- Jobs have left these lanes' count of busy ones.
+-- Jobs have left these lanes' count of busy ones. A lane that was set aside at its limit may be able to go on.
 local function release_lanes(count_by_lane)
   for lane, count in pairs(count_by_lane) do
     if redis.call('HINCRBY', keys.busy, lane, -count) <= 0 then redis.call('HDEL', keys.busy, lane) end
-    reconsider(lane)
-    if string.sub(lane, -#ANSWERS) == ANSWERS then reconsider(string.sub(lane, 1, -#ANSWERS - 1)) end
+    if redis.call('EXISTS', control_key(lane)) == 1 then
+      wake_if_waiting(lane)
+      if channel_of(lane) and string.sub(lane, -#ANSWERS) == ANSWERS then
+        wake_if_waiting(string.sub(lane, 1, -#ANSWERS - 1))
+      end
+    end
   end
 end
 
--- Reads one new job from the arguments, as `NewJob` writes it.
+local function set_timer(job, due_us)
+  redis.call('HSET', keys.timed, job.id, write_held(job))
+  redis.call('ZADD', keys.timers, whole(due_us), job.id)
+end
+
+-- Reads one new job from the arguments, as `NewJob` writes it. What few jobs have comes first, each behind a `+` word.
 local function next_new_job()
-  local job = { lane = next_argument(), ticket = next_argument(), record = next_argument() }
+  local job, word = {}, next_argument()
+  while string.byte(word) == 43 do
+    if word == '+wishes' then
+      job.wishes = { limit = next_argument(), interval = next_argument(), is_ordered = next_argument() }
+    elseif word == '+key' then
+      job.key, job.fingerprint = next_argument(), next_argument()
+    else
+      job[string.sub(word, 2)] = next_argument()
+    end
+    word = next_argument()
+  end
+  job.lane, job.ticket, job.record = word, next_argument(), next_argument()
   job.id = string.sub(job.ticket, 1, 36)
-  if string.sub(job.ticket, -1) == KEPT then job.topic = next_argument() end
   return job
 end
 
+-- What a caller asks of a lane. With `HSETNX`, it yields to what the lane has.
+local function apply_wishes(lane, wishes, command)
+  for field, value in pairs(wishes) do
+    if value ~= '' then redis.call(command, control_key(lane), field, value) end
+  end
+  wake_if_waiting(lane)
+end
+
+local function start_result(job)
+  redis.call('DEL', result_key(job.id))
+  redis.call('HSET', result_key(job.id), 'owner', owner_of(job.lane), 'about', job.about, 'state', 'pending')
+end
+
+-- Jobs that are due together get a microsecond each, and so keep their order.
+local function delay(job, index)
+  local due_us = now_us + index + (job.delay or 0) * 1000
+  if job.not_before then
+    local from = job.not_before * 1000
+    due_us = math.max(due_us, from + redis.call('ZCOUNT', keys.timers, whole(from), whole(from + 999999)))
+  end
+  local timed = read_ticket(job.ticket .. ' ' .. job.lane)
+  timed.since = whole(due_us / 1000000)
+  set_timer(timed, due_us)
+end
+
 local function add_jobs(jobs, pending_change)
-  local records, tickets_by_lane, bytes = {}, {}, 0
+  local records, tickets_by_lane, counts, bytes, has_timer = {}, {}, {}, 0, false
   for index, job in ipairs(jobs) do
     records[2 * index - 1], records[2 * index] = job_key(job.id), job.record
-    append(tickets_by_lane, job.lane, job.ticket)
     bytes = bytes + #job.record
-    if has_history(string.sub(job.ticket, -1)) then add_event(job.id, 0, pending_change) end
-    if job.topic then
-      redis.call('HSET', result_key(job.id), 'owner', owner_of(job.lane), 'topic', job.topic, 'state', 'pending')
+    count_in(counts, job.lane)
+    if job.wishes then apply_wishes(job.lane, job.wishes, 'HSET') end
+    if job.about then start_result(job) end
+    if job.delay or job.not_before then
+      delay(job, index)
+      has_timer = true
+    else
+      append(tickets_by_lane, job.lane, job.ticket)
     end
+    if is_recording and has_history(string.sub(job.ticket, -1)) then add_event(job.id, 0, pending_change) end
   end
   call_with(records, 'MSET')
   push_to_lanes('RPUSH', tickets_by_lane)
+  for lane, count in pairs(counts) do redis.call('HINCRBY', keys.depths, lane, count) end
   count_usage('jobs', #jobs, bytes)
+  if has_timer then hint('work', '') end
 end
 
--- These jobs have waited once already, so they go to the front, in the order given.
+-- These jobs have had their turn once already, so they go to the front, in the order given.
 local function return_to_lanes(jobs)
   local tickets_by_lane = {}
   for index = #jobs, 1, -1 do
@@ -69,25 +124,4 @@ local function return_to_lanes(jobs)
     end
   end
   push_to_lanes('LPUSH', tickets_by_lane)
-end
-
--- Ends a lease whose jobs were not settled. No attempt is used up. `crash_change` is absent if nothing crashed.
-local function revoke_lease(token, crash_change)
-  local jobs, released = {}, {}
-  for index, held in ipairs(redis.call('HVALS', lease_key(token))) do
-    local job = read_ticket(held)
-    if crash_change then
-      job.crashes = job.crashes + 1
-      add_event(job.id, job.attempts + 1, crash_change)
-    end
-    if job.kind == KEPT then update_result(job.id, 'state', job.attempts > 0 and 'retrying' or 'pending') end
-    jobs[index] = job
-    -- A suspect stays busy, so that an ordered lane waits for it.
-    if job.crashes < SUSPECT_CRASHES then count_in(released, job.lane) end
-  end
-  return_to_lanes(jobs)
-  release_lanes(released)
-  redis.call('DEL', lease_key(token))
-  redis.call('ZREM', keys.leases, token)
-  return #jobs
 end

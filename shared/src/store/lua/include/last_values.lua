@@ -1,32 +1,38 @@
 -- Keeps topics' last values. Frames come far too often to save each one, so from its fifth write within a second a
 -- resource's value changes in memory only, and `save.lua` writes whatever it then is to disk a moment later.
-local QUIET_WRITES, WINDOW_MS, TIME_BYTES = 4, 1000, 8
+local QUIET_WRITES, WINDOW_MS = 4, 1000
+-- Wide enough that Redis keeps these in a hash table, and not in a list that it must search.
+local TIME_WIDTH = 17
 
 local has_tree = redis.call('EXISTS', keys.nodes) == 1
 local node_kinds, last_values = {}, {}
 local saved_topics, recent_writes = {}, {}
-local packed_now = struct.pack('>d', now_ms)
+local written_now = string.format('%017d', now_ms)
 
-local function kind_of(topic)
-  if has_tree and node_kinds[topic] == nil then node_kinds[topic] = redis.call('HGET', keys.nodes, topic) end
+-- A resource that has recent writes needs no further look.
+local function kind_of(topic, is_likely_hot)
+  if has_tree and node_kinds[topic] == nil then
+    recent_writes[topic] = is_likely_hot and redis.call('HGET', keys.recent_writes, topic) or nil
+    node_kinds[topic] = recent_writes[topic] and WRITTEN or redis.call('HGET', keys.nodes, topic)
+  end
   return node_kinds[topic]
 end
 
 -- Notes a write, and tells whether it is one too many to save at once.
 local function is_hot(topic)
-  local times = recent_writes[topic] or redis.call('HGET', keys.recent_writes, topic) or ''
-  local is_full = #times == QUIET_WRITES * TIME_BYTES
-  recent_writes[topic] = (is_full and string.sub(times, TIME_BYTES + 1) or times) .. packed_now
-  return is_full and now_ms - struct.unpack('>d', times) < WINDOW_MS
+  local times = recent_writes[topic] or redis.call('HGET', keys.recent_writes, topic)
+    or string.rep('0', QUIET_WRITES * TIME_WIDTH)
+  recent_writes[topic] = string.sub(times, TIME_WIDTH + 1) .. written_now
+  return now_ms - string.sub(times, 1, TIME_WIDTH) < WINDOW_MS
 end
 
-local function set_last_value(topic, record, may_wait)
+local function set_last_value(topic, record)
   last_values[topic] = record
   if kind_of(topic) == BLANK then
     redis.call('HSET', keys.nodes, topic, WRITTEN)
     node_kinds[topic] = WRITTEN
   end
-  if not (may_wait and is_hot(topic)) then saved_topics[topic] = true end
+  if not (is_resource(kind_of(topic)) and is_hot(topic)) then saved_topics[topic] = true end
 end
 
 -- Returns whether it saved any, and whether any wait to be saved.

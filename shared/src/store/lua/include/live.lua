@@ -1,15 +1,18 @@
--- What live subscribers are sent: for each message the lengths of its topic, note and record, then those three.
+-- What live subscribers are sent: first one list with each message's topic and note, each behind its length in two
+-- bytes; then each record by itself, because joining them would make Lua hash every byte again.
 -- An empty record is a signal: with a note, a stream starts here; without, the resource was deleted.
-local live_parts = {}
+local live_names, live_records = {}, {}
 local is_watched = redis.call('PUBSUB', 'NUMSUB', prefix .. 'live')[2] > 0
 
 local function add_live(topic, note, record)
   if not is_watched then return end
-  local count = #live_parts
-  live_parts[count + 1] = struct.pack('>I2I2I4', #topic, #note, #record)
-  live_parts[count + 2], live_parts[count + 3], live_parts[count + 4] = topic, note, record
+  local count = #live_records + 1
+  live_names[count], live_records[count] = struct.pack('>I2c0I2c0', #topic, topic, #note, note), record
 end
 
 local function write_live()
-  if #live_parts > 0 then hint('live', table.concat(live_parts)) end
+  if #live_records == 0 then return end
+  local channel = prefix .. 'live'
+  redis.pcall('PUBLISH', channel, table.concat(live_names))
+  for _, record in ipairs(live_records) do redis.pcall('PUBLISH', channel, record) end
 end

@@ -1,4 +1,4 @@
--- A ticket is all that scripts know of a job: `<id> <bytes> <attempts> <crashes> <refusals> <kind>`.
+-- A ticket is all that scripts know of a job: `<id> <bytes> <attempts> <crashes> <refusals> <tries> <since> <kind>`.
 -- Outside its lane it is a held ticket, with ` <lane>` added. `ticket.rs` explains the fields.
 local KEPT, REPORTED, CALLBACK, PUSH, FORWARD = 'k', 'r', 'c', 'p', 'f'
 
@@ -6,10 +6,11 @@ local function is_of_channel(kind) return kind == PUSH or kind == FORWARD end
 local function has_history(kind) return kind ~= CALLBACK and kind ~= FORWARD end
 
 local ID = '%x%x%x%x%x%x%x%x%-%x%x%x%x%-%x%x%x%x%-%x%x%x%x%-%x%x%x%x%x%x%x%x%x%x%x%x'
-local TICKET = '^(' .. ID .. ') (%d+) (%d+) (%d+) (%d+) (%a) ?(.*)$'
+local TICKET = '^(' .. ID .. ') (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (%a) ?(.*)$'
 
 local function write_ticket(job)
-  return string.format('%s %d %d %d %d %s', job.id, job.bytes, job.attempts, job.crashes, job.refusals, job.kind)
+  return string.format('%s %d %d %d %s %s %s %s',
+    job.id, job.bytes, job.attempts, job.crashes, job.refusals, job.tries, job.since, job.kind)
 end
 
 local function write_held(job) return write_ticket(job) .. ' ' .. job.lane end
@@ -18,19 +19,24 @@ local function write_held(job) return write_ticket(job) .. ' ' .. job.lane end
 local function damaged_ticket(text)
   local id = string.match(text, '^' .. ID)
   id = id or string.gsub(redis.sha1hex(text), '^(........)(....)(....)(....)(............).*', '%1-%2-%3-%4-%5')
-  return { id = id, bytes = 0, attempts = 0, crashes = 0, refusals = 0, kind = KEPT, lane = 'unknown', damaged = true }
+  return {
+    id = id, bytes = 0, attempts = 0, crashes = 0, refusals = '0', tries = '1', since = '0', kind = KEPT,
+    lane = 'unknown', damaged = true,
+  }
 end
 
+-- The fields that are seldom needed stay text.
 local function read_ticket(text)
-  local id, bytes, attempts, crashes, refusals, kind, lane = string.match(text, TICKET)
+  local id, bytes, attempts, crashes, refusals, tries, since, kind, lane = string.match(text, TICKET)
   if not id then return damaged_ticket(text) end
   return {
-    id = id, bytes = bytes + 0, attempts = attempts + 0, crashes = crashes + 0, refusals = refusals + 0,
-    kind = kind, lane = lane,
+    id = id, bytes = bytes + 0, attempts = attempts + 0, crashes = crashes + 0, refusals = refusals, tries = tries,
+    since = since, kind = kind, lane = lane,
   }
 end
 
 local function owner_of(lane) return string.match(lane, '^[^/]*') end
+local function channel_of(lane) return string.match(lane, '^[^/]*/channels/([%x-]+)') end
 
 -- Does nothing if the result has expired or is damaged.
 local function update_result(id, ...)

@@ -19,7 +19,7 @@ local function trim_events()
     for id in words do ids[#ids + 1] = id end
     entries = entries + 1
   end
-  delete_records(ids)
+  delete_records(ids, ended_key)
   if entries > 0 then redis.call('LTRIM', keys.spent, entries, -1) end
   return new_start < wanted or #ids >= MOST_RECORDS
 end

@@ -1,0 +1,85 @@
+//! Looking at one job, and cancelling it.
+
+use redis::Cmd;
+
+use super::{CorruptRecord, DeadLetter, Store, StoreError, Ticket, record, script};
+use crate::{
+    event::{Change, EventKind},
+    id::Id,
+    job::{Job, PREVIEW_BYTES},
+    lane::Lane,
+    outcome::{Outcome, State},
+    units::Millis,
+};
+
+pub enum Found {
+    /// With a preview of its body.
+    Unfinished(Job),
+    Dead(DeadLetter),
+}
+
+pub struct Progress {
+    pub state: State,
+    /// Attempts begun, the one in flight included.
+    pub attempts: u32,
+    /// When its delay or its wait for a retry ends, in Unix milliseconds.
+    pub due: Option<i64>,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Cancellation {
+    Cancelled,
+    InFlight,
+    Over,
+}
+
+type Death = (i64, String, Vec<u8>);
+
+impl Store {
+    pub async fn job(&self, id: Id) -> Result<Option<Found>, StoreError> {
+        let reply: Option<(Vec<u8>, Option<Death>)> =
+            self.link.run(&script::JOB_READ, |command| _ = command.arg(id.to_string()).arg(PREVIEW_BYTES)).await?;
+        Ok(match reply {
+            None => None,
+            Some((preview, None)) => Some(Found::Unfinished(record::decode_job_preview(preview.into())?)),
+            Some((preview, Some((died, held, outcome)))) => {
+                Some(Found::Dead(DeadLetter::read((died, held, outcome, preview))?))
+            }
+        })
+    }
+
+    /// `None` once it is over.
+    pub async fn progress(&self, id: Id, job: &Job) -> Result<Option<Progress>, StoreError> {
+        let held = first_held(id, job)?;
+        let reply: Option<(bool, u32, i64)> =
+            self.link.run(&script::JOB_LOCATE, |command| _ = command.arg(id.to_string()).arg(&held)).await?;
+        Ok(reply.map(|(is_in_flight, attempts, due)| Progress {
+            state: match attempts {
+                _ if is_in_flight => State::Processing,
+                0 => State::Pending,
+                _ => State::Retrying,
+            },
+            attempts: attempts + u32::from(is_in_flight),
+            due: (due > 0).then_some(due),
+        }))
+    }
+
+    pub async fn cancel(&self, id: Id, job: &Job, result_ttl: Millis) -> Result<Cancellation, StoreError> {
+        let (held, change) = (
+            first_held(id, job)?,
+            Change { outcome: Outcome::failure("cancelled on request"), ..Change::new(EventKind::Cancelled) },
+        );
+        let arguments = |command: &mut Cmd| {
+            _ = command.arg(id.to_string()).arg(&held).arg(record::encode(&change)).arg(result_ttl.0)
+        };
+        Ok(match self.link.run::<String>(&script::JOB_CANCEL, arguments).await?.as_str() {
+            "cancelled" => Cancellation::Cancelled,
+            "in_flight" => Cancellation::InFlight,
+            _ => Cancellation::Over,
+        })
+    }
+}
+
+fn first_held(id: Id, job: &Job) -> Result<String, CorruptRecord> {
+    Ok(format!("{} {}", Ticket::first_text(id, 0, job), Lane::of(job).ok_or(CorruptRecord)?))
+}

@@ -1,0 +1,78 @@
+-- What a lane's control allows: its limit, rate, order, pause and circuit breaker.
+local BREAKING_FAILURES, FIRST_PROBE_MS, LONGEST_PROBE_MS = 50, 1000, 30000
+-- After a break a lane may have this many in flight, and one more with each answer, until it needs no limit.
+local FIRST_RAMP, LAST_RAMP = 2, 1024
+-- A claim that is up to this late does not slow a lane below its rate.
+local RATE_SLACK_US = 10000
+
+local OPEN_GATE = { vacant = math.huge, opens_at = 0 }
+
+local function busy_in(lane) return tonumber(redis.call('HGET', keys.busy, lane)) or 0 end
+
+local function read_control(lane)
+  local fields, control = redis.call('HGETALL', control_key(lane)), {}
+  for index = 1, #fields, 2 do control[fields[index]] = tonumber(fields[index + 1]) end
+  return #fields > 0 and control
+end
+
+local function interval_of(control) return math.max(control.interval or 0, control.admin_interval or 0) end
+
+-- An ordered lane, or a channel's, has few in flight anyway and must not be reshuffled.
+local function is_broken(lane, control)
+  return (control.failures or 0) >= BREAKING_FAILURES and control.is_ordered ~= 1 and not channel_of(lane)
+end
+
+-- Returns: `vacant`, how many more jobs it may have in flight; `opens_at`, when it may start the next; for a rate,
+-- `interval` and `start`; for a breaker, `is_broken`, `probe_at` and `probe_ms`.
+local function read_gate(lane)
+  local control = read_control(lane)
+  if not control then return OPEN_GATE end
+  local unlimited = math.huge
+  local most = math.min(control.limit or unlimited, control.admin_limit or unlimited, control.ramp or unlimited)
+  if control.is_ordered == 1 then most = 1 end
+  if channel_of(lane) then
+    -- A pipeline calls no further webhook while its answers pile up.
+    most = math.min(most, 2 * most + 1 - (tonumber(redis.call('HGET', keys.depths, lane .. ANSWERS)) or 0))
+  end
+  local gate = {
+    is_controlled = true, vacant = control.is_paused and 0 or most - busy_in(lane), opens_at = control.held_until or 0,
+    is_broken = is_broken(lane, control), probe_at = control.probe_at or 0, probe_ms = control.probe_ms or FIRST_PROBE_MS,
+  }
+  if interval_of(control) > 0 then
+    gate.interval = interval_of(control)
+    local due = (control.last_start or 0) + gate.interval
+    gate.opens_at, gate.start = math.max(gate.opens_at, due), now_us - due <= RATE_SLACK_US and due or now_us
+  end
+  return gate
+end
+
+local function starts_allowed(gate)
+  return gate.interval and math.floor((now_us - gate.start) / gate.interval) + 1 or math.huge
+end
+
+local function note_starts(lane, gate, count, has_probed)
+  if gate.interval and count > 0 then
+    local last_start = gate.start + (count - 1) * gate.interval
+    redis.call('HSET', control_key(lane), 'last_start', whole(last_start))
+    gate.opens_at = last_start + gate.interval
+  end
+  if has_probed then
+    local wait_ms = math.min(gate.probe_ms * 2, LONGEST_PROBE_MS)
+    gate.probe_at = now_us + wait_ms * 1000
+    redis.call('HSET', control_key(lane), 'probe_at', whole(gate.probe_at), 'probe_ms', wait_ms)
+  end
+end
+
+-- `answers` attempts reached the target, and after the last of them `failures` did not.
+local function note_contact(lane, answers, failures)
+  local key, control = control_key(lane), read_control(lane)
+  if control and answers > 0 and (control.failures or control.ramp) then
+    local ramp = is_broken(lane, control) and FIRST_RAMP or control.ramp and control.ramp + answers
+    redis.call('HDEL', key, 'failures', 'probe_at', 'probe_ms', 'ramp')
+    if ramp and ramp < LAST_RAMP then redis.call('HSET', key, 'ramp', ramp) end
+    wake_if_waiting(lane)
+  end
+  if failures > 0 and not channel_of(lane) and redis.call('HINCRBY', key, 'failures', failures) >= BREAKING_FAILURES then
+    redis.call('HSETNX', key, 'probe_at', whole(now_us + FIRST_PROBE_MS * 1000))
+  end
+end

@@ -1,0 +1,10 @@
+-- Takes a dead letter off the books, and returns its job, whose record is still there.
+local function remove_letter(id)
+  local letter = redis.call('HMGET', letter_key(id), 'ticket', 'bytes')
+  if redis.call('ZREM', keys.dead, id) == 0 then return nil end
+  local job = read_ticket(letter[1] or id)
+  redis.call('ZREM', owner_dead_key(owner_of(job.lane)), id)
+  redis.call('DEL', letter_key(id))
+  count_usage('dead', -1, -(tonumber(letter[2]) or 0))
+  return job
+end

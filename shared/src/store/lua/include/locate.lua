@@ -1,0 +1,30 @@
+-- Finds where an unfinished job is. Nothing keeps that by id, so that relaying pays nothing for this.
+
+local function find_in(list, id, lane)
+  local SEARCHED = 1000
+  for index, ticket in ipairs(redis.call('LRANGE', list, 0, SEARCHED - 1)) do
+    if string.sub(ticket, 1, 36) == id then
+      local job = read_ticket(ticket)
+      job.lane, job.list, job.text, job.is_first = lane or job.lane, list, ticket, index == 1
+      return job
+    end
+  end
+end
+
+-- Returns `leased`, `timed`, `listed` or `deep`, and the job. One that is deep in its lane has never been tried, so its
+-- first ticket, which the caller gives, still describes it.
+local function locate(id, first_held)
+  local held = redis.call('HGET', keys.timed, id)
+  if held then return 'timed', read_ticket(held) end
+  for _, token in ipairs(redis.call('ZRANGE', keys.leases, 0, -1)) do
+    held = redis.call('HGET', lease_key(token), id)
+    if held then return 'leased', read_ticket(held) end
+  end
+  local first = read_ticket(first_held)
+  local job = find_in(lane_key(first.lane), id, first.lane) or find_in(held_back_key(first.lane), id, first.lane)
+    or find_in(keys.suspects, id)
+  first.bytes = redis.call('STRLEN', job_key(id))
+  return job and 'listed' or 'deep', job or first
+end
+
+local function is_unfinished(id) return redis.call('EXISTS', job_key(id)) - redis.call('EXISTS', letter_key(id)) == 1 end

@@ -1,0 +1,20 @@
+-- Ends a lease whose jobs were not settled. No attempt is used up. `crash_change` is absent if nothing crashed.
+local function revoke_lease(token, crash_change)
+  local jobs, released = {}, {}
+  for index, held in ipairs(redis.call('HVALS', lease_key(token))) do
+    local job = read_ticket(held)
+    if crash_change then
+      job.crashes = job.crashes + 1
+      add_event(job.id, job.attempts + 1, crash_change)
+    end
+    if job.kind == KEPT then update_result(job.id, 'state', job.attempts > 0 and 'retrying' or 'pending') end
+    jobs[index] = job
+    -- A suspect stays busy, so that an ordered lane waits for it.
+    if job.crashes < SUSPECT_CRASHES then count_in(released, job.lane) end
+  end
+  return_to_lanes(jobs)
+  release_lanes(released)
+  redis.call('DEL', lease_key(token))
+  redis.call('ZREM', keys.leases, token)
+  return #jobs
+end

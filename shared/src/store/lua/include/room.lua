@@ -1,0 +1,54 @@
+-- What a consumer has room for, as its arguments say, and the jobs that this claim has given it so far.
+local MOST_JOBS, MOST_BYTES = 256, 4 * 1024 * 1024
+
+local token, lease_ms, processing_change = next_argument(), next_number(), next_argument()
+local all_slots, free_slots, all_bytes, free_bytes = next_number(), next_number(), next_number(), next_number()
+local held_crashes = next_argument()
+local holdings, held_lanes = {}, 0
+while has_arguments() do
+  local lane = next_argument()
+  holdings[lane] = { slots = next_number(), bytes = next_number() }
+  held_lanes = held_lanes + 1
+end
+
+local tickets, job_keys, lease_fields, claimed_bytes = {}, {}, {}, 0
+
+local used, limit
+local function memory_share()
+  if not used then used, limit = memory_use() end
+  return used / limit
+end
+
+-- One lane gets up to half of an idle consumer, and the share shrinks with what is free.
+-- So lanes that hang, one after another, still leave room for the next.
+local function within_share(held, free, all) return free > 0 and held * all < 2 * free * free end
+
+local function batch_is_full() return free_slots <= 0 or #tickets >= MOST_JOBS or claimed_bytes >= MOST_BYTES end
+
+local function slots_for(holding, wanted)
+  local slots = 0
+  while slots < wanted and within_share(holding.slots + slots, free_slots - slots, all_slots) do slots = slots + 1 end
+  return slots
+end
+
+-- Near the memory limit, a lane runs jobs that store a response one at a time; at the limit, none.
+local function redis_has_room(job, holding)
+  local stores = job.kind == KEPT or job.kind == REPORTED or is_recording and has_history(job.kind)
+  if not stores then return true end
+  return memory_share() < CROWDED_SHARE or memory_share() < 1 and holding.slots == 0
+end
+
+local function take(job, held, holding)
+  -- Capped, so that a job larger than the consumer's budget still gets its turn, and leaves room for others.
+  local bytes = math.min(job.bytes, math.floor(all_bytes / 2))
+  local fits = bytes <= free_bytes and within_share(holding.bytes, free_bytes, all_bytes)
+  if batch_is_full() or not (fits and redis_has_room(job, holding)) then return false end
+  local count = #tickets + 1
+  tickets[count], job_keys[count] = held, job_key(job.id)
+  lease_fields[2 * count - 1], lease_fields[2 * count] = job.id, held
+  holding.slots, holding.bytes = holding.slots + 1, holding.bytes + bytes
+  free_slots, free_bytes, claimed_bytes = free_slots - 1, free_bytes - bytes, claimed_bytes + job.bytes
+  if job.kind == KEPT then update_result(job.id, 'state', 'processing') end
+  if is_recording and has_history(job.kind) then add_event(job.id, job.attempts + 1, processing_change) end
+  return true
+end

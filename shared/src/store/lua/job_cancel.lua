@@ -1,0 +1,31 @@
+-- Cancels a job that waits. One that is deep in its lane leaves its ticket there, marked for a claim to discard.
+-- Arguments: its id, its first held ticket, the change to log, result lifetime in ms.
+-- Returns `cancelled`, `in_flight` or `over`.
+local id, first_held, cancelled_change, result_ttl_ms = next_argument(), next_argument(), next_argument(), next_argument()
+if not is_unfinished(id) then return 'over' end
+local place, job = locate(id, first_held)
+if place == 'leased' then return 'in_flight' end
+
+if place == 'timed' then
+  redis.call('ZREM', keys.timers, id)
+  redis.call('HDEL', keys.timed, id)
+elseif place == 'listed' then
+  redis.call('LREM', job.list, 1, job.text)
+  -- An ordered lane may have been waiting for its retry.
+  if job.is_first and job.list == lane_key(job.lane) then redis.call('HDEL', control_key(job.lane), 'held_until') end
+else
+  redis.call('SADD', keys.cancelled, id)
+end
+if place == 'timed' and is_of_channel(job.kind) or job.list == keys.suspects then release_lanes({ [job.lane] = 1 }) end
+
+if job.kind == KEPT then
+  update_result(id, 'state', 'cancelled')
+  redis.call('PEXPIRE', result_key(id), result_ttl_ms)
+  hint('ended', id)
+end
+if has_history(job.kind) then add_event(id, job.attempts, cancelled_change) end
+end_job(job)
+write_ends()
+wake_if_waiting(job.lane)
+if channel_of(job.lane) then wake_if_waiting((string.gsub(job.lane, ANSWERS .. '$', ''))) end
+return 'cancelled'

@@ -1,0 +1,18 @@
+-- Forgets what callers asked of lanes that have been idle, and their failures. What an admin set stays.
+-- Arguments: how long a lane must have been idle, in ms. Returns whether there may be more.
+local MOST = 1000
+
+local idle = redis.call('ZRANGE', keys.idle, '-inf', whole(now_ms - next_number()), 'BYSCORE', 'LIMIT', 0, MOST)
+for _, lane in ipairs(idle) do
+  local opens_at = read_gate(lane).opens_at
+  if redis.call('HEXISTS', keys.depths, lane) == 1 then
+    redis.call('ZREM', keys.idle, lane)
+  elseif opens_at > now_us then -- Or a slow rate could be outrun by waiting.
+    redis.call('ZADD', keys.idle, whole(opens_at / 1000), lane)
+  else
+    redis.call('HDEL', control_key(lane), 'limit', 'interval', 'is_ordered', 'last_start', 'held_until')
+    redis.call('HDEL', control_key(lane), 'failures', 'probe_at', 'probe_ms', 'ramp')
+    redis.call('ZREM', keys.idle, lane)
+  end
+end
+return #idle == MOST and 1 or 0

@@ -1,0 +1,64 @@
+use redis::Cmd;
+
+use super::{Kind, Ticket, record, result::About};
+use crate::{id::Id, idempotency::Once, job::Job, lane::Lane, units::Millis};
+
+#[derive(Clone)]
+pub struct NewJob {
+    pub id: Id,
+    pub lane: Lane,
+    pub job: Job,
+    pub start: Start,
+    pub once: Option<Once>,
+}
+
+/// Times are Unix milliseconds.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Start {
+    #[default]
+    Now,
+    After(Millis),
+    NotBefore(i64),
+    /// It is no job yet, but the pattern for those of a schedule, whose first tick is then.
+    Ticks(i64),
+}
+
+impl NewJob {
+    pub fn new(id: Id, lane: Lane, job: Job) -> Self {
+        Self { id, lane, job, start: Start::Now, once: None }
+    }
+
+    pub(super) fn rough_bytes(&self) -> usize {
+        self.job.url.len() + self.job.headers.byte_len() + self.job.body_len
+    }
+
+    pub(super) fn write(&self, command: &mut Cmd) {
+        self.write_with(&record::encode_job(&self.job), command);
+    }
+
+    /// The arguments that `next_new_job` in `lua/include/lanes.lua` reads.
+    pub(super) fn write_with(&self, record: &[u8], command: &mut Cmd) {
+        match self.start {
+            Start::Now => &mut *command,
+            Start::After(delay) => command.arg("+delay").arg(delay.0),
+            Start::NotBefore(time) => command.arg("+not_before").arg(time),
+            Start::Ticks(time) => command.arg("+first_tick").arg(time),
+        };
+        if let Some(Once { key, fingerprint }) = &self.once {
+            command.arg("+key").arg(key).arg(fingerprint);
+        }
+        let wishes = self.job.policy.extras().wishes;
+        if wishes != Default::default() {
+            let values = [
+                wishes.concurrency.map(u64::from),
+                wishes.rate.map(|rate| rate.interval_micros),
+                wishes.is_ordered.map(u64::from),
+            ];
+            command.arg("+wishes").arg(&values.map(|value| value.map(|value| value.to_string()).unwrap_or_default()));
+        }
+        if Kind::of(&self.job) == Kind::Kept {
+            command.arg("+about").arg(record::encode(&About::of(&self.job)));
+        }
+        command.arg(self.lane.as_str()).arg(Ticket::first_text(self.id, record.len(), &self.job)).arg(record);
+    }
+}

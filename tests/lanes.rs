@@ -1,0 +1,113 @@
+use std::time::{Duration, Instant};
+
+use crate::harness::*;
+
+const LANE: (&str, &str) = ("x-relayer-lane", "mail");
+
+#[tokio::test]
+async fn a_rate_holds_across_consumers_and_a_crash_and_uses_no_attempt() {
+    let (mut crew, target) = (Crew::start().await, Target::ok().await);
+    let (policies, start) = ([LANE, ("x-relayer-rate", "20/s"), STATUS], Instant::now());
+    let (ours, theirs) =
+        tokio::join!(crew.a.relay_many(20, &target.url, &policies), crew.b.relay_many(20, &target.url, &policies));
+    target.gets(10).await;
+    crew.crash().await;
+    for id in ours.iter().chain(&theirs) {
+        assert_eq!(crew.a.result(id).await["attempts"], 1);
+    }
+    for (earlier, request) in target.received().iter().enumerate() {
+        assert!(request.at - start >= Duration::from_millis(50) * earlier as u32, "request {earlier} came early");
+    }
+}
+
+#[tokio::test]
+async fn a_concurrency_holds_across_consumers_and_the_newest_wins_under_the_admins() {
+    let (mut crew, target) = (Crew::start().await, Target::always(Act::Hold).await);
+    let limit = |count| [LANE, ("x-relayer-concurrency", count)];
+    // A job of another lane shows that the consumers have looked since.
+    let in_flight = async |api: &Api, count: usize| {
+        api.lane_with("mail", "in_flight", count).await;
+        api.outcome_of(&closed_url(), &[STATUS]).await;
+        until("the target has them", async || target.ids().len() >= count).await;
+        assert_eq!(target.ids().len(), count);
+    };
+    crew.a.relay_many(20, &target.url, &limit("2")).await;
+    in_flight(&crew.b, 2).await;
+    crew.b.relay(&target.url, &limit("4")).await;
+    in_flight(&crew.a, 4).await;
+    crew.crash().await;
+    target.gets(8).await;
+    in_flight(&crew.a, 4).await;
+    crew.a.send("PUT", "/lanes/mail", &[], r#"{"concurrency": 6}"#).await.ok();
+    crew.b.relay(&target.url, &limit("100")).await;
+    in_flight(&crew.a, 6).await;
+
+    let listed = crew.b.get("/lanes").await.ok()["lanes"].as_array().unwrap().clone();
+    assert_eq!(
+        [column(&listed, "name"), column(&listed, "depth"), column(&listed, "state")],
+        ["admin/lanes/mail", "22", "throttled"]
+    );
+    target.release();
+    crew.redis.drained().await;
+    assert_eq!(target.ids().len(), 22);
+}
+
+#[tokio::test]
+async fn an_ordered_lane_keeps_its_order_through_retries_and_a_crash() {
+    let fails_at_first = |request: &Received| {
+        if request.attempt == 1 && request.body.ends_with(b"3") { Act::HangUp } else { Act::ok_after(10) }
+    };
+    let (mut crew, target) = (Crew::start().await, Target::scripted(fails_at_first).await);
+    for number in 0..40 {
+        let policies = [LANE, ("x-relayer-ordered", "true"), ("x-relayer-retry", "200")];
+        [&crew.a, &crew.b][number % 2].offer(&target.url, &policies, number.to_string()).await.ok();
+    }
+    target.gets(15).await;
+    crew.crash().await;
+    crew.redis.drained().await;
+    let mut order: Vec<_> = target.received().iter().map(|request| request.json().as_u64().unwrap()).collect();
+    assert!(order.len() >= 44);
+    order.dedup();
+    assert_eq!(order, Vec::from_iter(0..40));
+}
+
+#[tokio::test]
+async fn only_an_admin_pauses_and_a_pause_survives_a_crash() {
+    let config =
+        File::with("token = 'admin'\nallow_target = '127.0.0.1'\n[[users]]\nname = 'ann'\ntoken = 'ann'\nrelay = true");
+    let (mut crew, target) = (Crew::with(&["--config", config.path()], &[]).await, Target::ok().await);
+    let (admin, ann) = (crew.a.with_token("admin"), crew.b.with_token("ann"));
+    ann.post("/lanes/mail/pause", json!({})).await.errors(403);
+    admin.post("/lanes/ann%2Flanes%2Fmail/pause", json!({})).await.ok();
+    let id = ann.relay(&target.url, &[LANE, STATUS]).await;
+    crew.crash().await;
+
+    admin.outcome_of(&target.url, &[LANE, STATUS]).await;
+    assert_eq!((target.count(), &ann.lane_with("mail", "state", "paused").await["depth"]), (1, &json!(1)));
+    ann.get("/lanes/admin%2Flanes%2Fmail").await.errors(403);
+    admin.post("/lanes/ann%2Flanes%2Fmail/resume", json!({})).await.ok();
+    assert_eq!(ann.result(&id).await["attempts"], 1);
+}
+
+#[tokio::test]
+async fn a_callers_limit_lapses_once_the_lane_is_idle() {
+    let (system, target) = (System::with(&[], &["--lane-idle", "1s"]).await, Target::always(Act::Hold).await);
+    system.api.relay(&target.url, &[LANE, ("x-relayer-concurrency", "1")]).await;
+    system.api.lane_with("mail", "concurrency", 1).await;
+    target.release();
+    system.api.lane_with("mail", "concurrency", Value::Null).await;
+    let slow = Target::always(Act::Hold).await;
+    system.api.relay_many(3, &slow.url, &[LANE]).await;
+    slow.gets(3).await;
+}
+
+#[tokio::test]
+async fn a_push_channel_takes_a_rate() {
+    let (crew, target) = (Crew::start().await, Target::ok().await);
+    crew.a
+        .channel("t", "c", json!({"webhook": target.url, "rate": "20/s", "concurrency": 10, "retry": "exponential"}))
+        .await;
+    let start = Instant::now();
+    crew.b.publish_all("t", 0..11).await;
+    assert!(target.gets(11).await[10].at - start >= Duration::from_millis(500));
+}

@@ -1,0 +1,82 @@
+use std::time::{Duration, Instant};
+
+use relayer_shared::{moment, view};
+
+use crate::harness::*;
+
+#[tokio::test]
+async fn a_delayed_job_is_never_early_and_survives_a_crash() {
+    let (mut crew, target) = (Crew::start().await, Target::ok().await);
+    let (start, time) = (Instant::now(), moment::now() + 2001);
+    let mut ids = Vec::new();
+    for (name, value) in
+        [("delay", "2s".to_owned()), ("not-before", view::date(time)), ("not-before", (time / 1000 + 1).to_string())]
+    {
+        ids.push(crew.a.relay(&target.url, &[(&format!("x-relayer-{name}"), &value), STATUS]).await);
+    }
+    let far = crew.b.relay(&target.url, &[("x-relayer-delay", "365d")]).await;
+    crew.crash().await;
+
+    for id in &ids {
+        assert_eq!(crew.b.result(id).await["attempts"], 1);
+    }
+    assert!(target.received().iter().all(|request| request.at - start >= Duration::from_secs(2)));
+    assert_eq!(target.ids(), ids.into_iter().collect());
+    assert_eq!(crew.a.get(&format!("/jobs/{far}")).await.ok()["state"], "pending");
+}
+
+#[tokio::test]
+async fn a_schedule_makes_one_job_a_tick_and_one_to_catch_up() {
+    let (mut crew, target) = (Crew::start().await, Target::ok().await);
+    let start = Instant::now();
+    let id = crew.a.relay(&target.url, &[("x-relayer-cron", "* * * * * *"), ("authorization", "Bearer abc")]).await;
+    assert_eq!(target.gets(2).await[1].body, "hello");
+    let listed = crew.b.get("/schedules").await.ok()["schedules"][0].clone();
+    assert_eq!((text(&listed["id"]), text(&listed["request"]["headers"]["authorization"])), (&*id, "***"));
+
+    crew.consumers.iter_mut().for_each(Process::kill);
+    let downtime = Duration::from_secs(5);
+    tokio::time::sleep(downtime).await;
+    let before = target.ids().len();
+    crew.crash().await;
+    until("it has ticked again", async || target.ids().len() >= before + 2).await;
+    crew.b.delete(&format!("/schedules/{id}")).await.ok();
+    let seconds_up = (start.elapsed() - downtime).as_secs() as usize;
+    crew.redis.drained().await;
+
+    // A tick at each end of the two stretches, and the catch-up.
+    assert!(target.ids().len() <= seconds_up + 3, "{} jobs in {seconds_up}s", target.ids().len());
+    assert_eq!(crew.a.get("/schedules").await.ok()["schedules"], json!([]));
+    crew.a.delete(&format!("/schedules/{id}")).await.errors(404);
+}
+
+#[tokio::test]
+async fn exponential_waits_grow_up_to_their_cap_across_a_crash() {
+    let (mut crew, target) = (Crew::start().await, Target::always(Act::HangUp).await);
+    let id =
+        crew.a.relay(&target.url, &[("x-relayer-retry", "Exponential, count=4, base=200ms, cap=800ms"), STATUS]).await;
+    target.gets(2).await;
+    crew.crash().await;
+    assert_eq!(crew.b.result(&id).await["attempts"], 5);
+    let times: Vec<_> = target.received().iter().map(|request| request.at).collect();
+    assert!(times[1] - times[0] >= Duration::from_millis(100));
+    assert!(times[times.len() - 1] - times[times.len() - 2] >= Duration::from_millis(400));
+}
+
+#[tokio::test]
+async fn times_that_cannot_be_meant_are_refused() {
+    let system = System::start().await;
+    let cases: [(Headers, &str); 8] = [
+        (&[("x-relayer-delay", "2y")], "invalid delay"),
+        (&[("x-relayer-not-before", "2031-01-01T09:00:00")], "with its zone"),
+        (&[("x-relayer-not-before", "1900000000000")], "not milliseconds"),
+        (&[("x-relayer-delay", "1s"), ("x-relayer-not-before", "1700000000")], "not both"),
+        (&[("x-relayer-cron", "0 9 * *")], "cron"),
+        (&[("x-relayer-cron", "0 9 * * *"), ("x-relayer-timezone", "Mars/Olympus")], "Mars/Olympus"),
+        (&[("x-relayer-timezone", "Europe/Berlin")], "applies only to"),
+        (&[("x-relayer-retry", "exponential,count=101")], "--max-retries"),
+    ];
+    for (headers, cause) in cases {
+        assert_contains(&system.api.offer(&closed_url(), headers, "").await.errors(400), cause);
+    }
+}
