@@ -21,7 +21,7 @@ lint:
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	shellcheck scripts/*.sh .ci/run
 	scripts/lint-lua.sh
-	ruff check --no-cache examples
+	ruff check --no-cache --target-version py39 --line-length 120 --select B,E,EXE,F,I,UP,W examples
 	mypy --strict --cache-dir=/dev/null examples
 
 # Scenarios and options go in ARGS; see ARGS=--help.

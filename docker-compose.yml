@@ -10,7 +10,7 @@ services:
   redis:
     image: redis:7.4-alpine
     command: redis-server --appendonly yes --appendfsync always --save "" --maxmemory 1gb --maxmemory-policy noeviction
-      --client-output-buffer-limit "pubsub 128mb 32mb 60"
+      --client-output-buffer-limit "pubsub 128mb 32mb 60" --auto-aof-rewrite-min-size 256mb
     restart: unless-stopped
     volumes:
       - redis:/data

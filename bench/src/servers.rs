@@ -102,7 +102,8 @@ impl Deployment {
         let redis = Server::spawn(
             "redis",
             "redis-server",
-            &[&["--port", &port, "--dir", deployment.folder()?], &durable[..]].concat(),
+            &[&["--port", &port, "--dir", deployment.folder()?, "--auto-aof-rewrite-min-size", "256mb"], &durable[..]]
+                .concat(),
         )?;
         listening(redis_port).await?;
 

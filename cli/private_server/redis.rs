@@ -20,6 +20,7 @@ pub async fn start(data: &DataDir, max_memory: Size) -> anyhow::Result<(PrivateS
     let mut arguments: Vec<OsString> = fixed.split(' ').map(Into::into).collect();
     arguments.extend(["--save", "", "--maxmemory", &max_memory.0.to_string()].map(Into::into));
     arguments.extend(["--client-output-buffer-limit", "pubsub 128mb 32mb 60"].map(Into::into));
+    arguments.extend(["--auto-aof-rewrite-min-size", "256mb"].map(Into::into));
     arguments.extend(["--dir".into(), folder.clone().into(), "--unixsocket".into(), socket.clone().into()]);
 
     let launch = Launch { name: "redis-server", program, arguments, log: folder.join("log") };

@@ -19,7 +19,8 @@ pub async fn run(options: &Options) -> anyhow::Result<()> {
     send_all(delayed.port, &Request::relay(bystander.port, "x-relayer-delay: 30d\r\n", 16), CONNECTIONS, DELAYED)
         .await?;
     let in_own_lane = Request::numbered_header(bystander.port, "x-relayer-rate: 1/m\r\nx-relayer-lane");
-    for _ in 0..20 {
+    // Enough that no lane runs dry.
+    for _ in 0..=options.rounds * options.requests / 100_000 + 2 {
         send_all(throttled.port, &in_own_lane, CONNECTIONS, LANES).await?;
     }
 
