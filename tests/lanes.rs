@@ -59,7 +59,8 @@ async fn an_ordered_lane_keeps_its_order_through_retries_and_a_crash() {
     };
     let (mut crew, target) = (Crew::start().await, Target::scripted(fails_at_first).await);
     for number in 0..40 {
-        let policies = [LANE, ("x-relayer-ordered", "true"), ("x-relayer-retry", "200")];
+        let past = if number % 3 == 0 { "2020-01-01T00:00:00Z" } else { "" };
+let policies = [LANE, ("x-relayer-ordered", "true"), ("x-relayer-retry", "200"), ("x-relayer-not-before", past)];
         [&crew.a, &crew.b][number % 2].offer(&target.url, &policies, number.to_string()).await.ok();
     }
     target.gets(15).await;
@@ -110,4 +111,41 @@ async fn a_push_channel_takes_a_rate() {
     let start = Instant::now();
     crew.b.publish_all("t", 0..11).await;
     assert!(target.gets(11).await[10].at - start >= Duration::from_millis(500));
+}
+
+#[tokio::test]
+async fn a_change_of_order_makes_no_retry_early_and_holds_nobody_up() {
+    let (system, target) = (System::start().await, Target::always(Act::Hold).await);
+    let (api, failing) = (&system.api, ("x-relayer-retry-on", "200"));
+    let slow = api.relay(&target.url, &[LANE, failing, ("x-relayer-retry", "1h"), STATUS]).await;
+    let quick = api.relay(&target.url, &[LANE, failing, ("x-relayer-retry", "100"), STATUS]).await;
+    target.gets(2).await;
+    api.relay(&target.url, &[LANE, ("x-relayer-ordered", "true")]).await;
+    target.release();
+    api.result_with(&slow, "state", "retrying").await;
+
+    api.outcome_of(&target.url, &[LANE, ("x-relayer-ordered", "false"), STATUS]).await;
+    assert_eq!(api.result(&quick).await["attempts"], 2);
+    api.lane_with("mail", "depth", 1).await;
+    assert_eq!((target.count(), &api.get(&format!("/jobs/{slow}")).await.ok()["attempts"]), (5, &json!(1)));
+}
+
+#[tokio::test]
+async fn a_pause_holds_a_job_that_was_in_several_crashes() {
+    let (mut system, target) = (System::with(&[], &["--lease", "1s"]).await, Target::always(Act::Hold).await);
+    let id = system.api.relay(&target.url, &[STATUS]).await;
+    let lane = format!("/lanes/admin%2FHTTP:%2F%2F127.0.0.1:{}%2F", target.port);
+    for crash in 1..=3 {
+        target.gets(crash).await;
+        if crash == 3 {
+            system.api.post(&format!("{lane}/pause"), json!({})).await.ok();
+        }
+        system.consumer.restart();
+    }
+    system.api.result_with(&id, "state", "pending").await;
+    system.api.outcome_of(&closed_url(), &[STATUS]).await;
+    assert_eq!(target.count(), 3);
+    target.release();
+    system.api.post(&format!("{lane}/resume"), json!({})).await.ok();
+    assert_eq!(system.api.result(&id).await["state"], "completed");
 }

@@ -14,7 +14,7 @@ pub struct Cron {
 
 impl Cron {
     pub fn check_pattern(text: &str) -> Result<String, String> {
-        let pattern = text.split_whitespace().collect::<Vec<_>>().join(" ");
+        let pattern = text.split_whitespace().collect::<Vec<_>>().join(" ").replace(" ,", ",").replace(", ", ",");
         if pattern.len() > LONGEST_PATTERN {
             return Err(format!("a cron pattern has at most {LONGEST_PATTERN} bytes"));
         }
@@ -59,7 +59,7 @@ mod tests {
     fn ticks_are_right_when_the_clocks_change() {
         let berlin = |pattern, after| ticks(pattern, "europe/berlin", after);
         assert_eq!(
-            berlin("0  9 * * mon-FRI", "2027-03-25T08:00:00.500Z"),
+            berlin("0  9 * * mon, tue-FRI", "2027-03-25T08:00:00.500Z"),
             ["03-26T08:00", "03-29T07:00", "03-30T07:00"]
         );
         // In spring 02:30 does not exist, and in autumn it comes twice.

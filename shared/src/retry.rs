@@ -36,7 +36,10 @@ impl Retry {
     /// The options are `count=5,base=1s,cap=1m`, each if wanted, or their values alone in that order.
     fn parse_exponential(options: &str) -> Option<Self> {
         let options = options.split('=').map(str::trim).collect::<Vec<_>>().join("=");
-        let (mut count, mut first, mut cap) = (None, None, None);
+        // A unit may stand apart from its number.
+let is_unit = |word: &str| word.starts_with(char::is_alphabetic) && word.split([',', ';']).next().is_some_and(|word| !word.contains('='));
+let options: String = options.split(' ').flat_map(|word| [if is_unit(word) { "" } else { " " }, word]).collect();
+let (mut count, mut first, mut cap) = (None, None, None);
         for (option, by_position) in options
             .split([',', ';', ' ', '(', ')', ':'])
             .filter(|option| !option.is_empty())

@@ -32,15 +32,19 @@ local function suspicion(crashes)
   return crashes < SUSPECT_CRASHES and 0 or math.min(8 ^ (crashes - SUSPECT_CRASHES) / 32, 1)
 end
 
--- Returns how many it took.
+-- Returns their held tickets. They count as busy already, so only a pause or a rate holds them back.
 local function take_suspects()
-  local room, taken = 1, 0
+  local room, taken = 1, {}
   for crashes in string.gmatch(held_crashes, '%d+') do room = room - suspicion(crashes + 0) end
-  for _, held in ipairs(redis.call('LRANGE', keys.suspects, 0, 31)) do
+  for _, held in ipairs(redis.call('LRANGE', keys.suspects, 0, MOST_JOBS)) do
     local job = read_ticket(held)
-    room = room - suspicion(job.crashes)
-    if room < 0 or not take(job, write_held(job), { slots = 0, bytes = 0 }) then break end
-    taken = taken + 1
+    local gate = read_gate(job.lane)
+    if not gate.is_paused and gate.opens_at <= now_us then
+      room = room - suspicion(job.crashes)
+      if room < 0 or not take(job, write_held(job), { slots = 0, bytes = 0 }) then break end
+      note_starts(job.lane, gate, 1)
+      taken[#taken + 1] = held
+    end
   end
   return taken
 end
@@ -111,7 +115,7 @@ local function claim()
     redis.call('ZADD', keys.leases, whole(now_ms + lease_ms), token)
     call_with(lease_fields, 'HSET', lease_key(token))
   end
-  if suspects > 0 then redis.call('LTRIM', keys.suspects, suspects, -1) end
+  for _, held in ipairs(suspects) do redis.call('LREM', keys.suspects, 1, held) end
 
   local spent, next_turns, has_moved_on = {}, {}, #tickets > 0
   for index, seen in ipairs(visits) do

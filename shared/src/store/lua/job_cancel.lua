@@ -12,7 +12,8 @@ if place == 'timed' then
 elseif place == 'listed' then
   redis.call('LREM', job.list, 1, job.text)
   -- An ordered lane may have been waiting for its retry.
-  if job.is_first and job.list == lane_key(job.lane) then redis.call('HDEL', control_key(job.lane), 'held_until') end
+  local control = control_key(job.lane)
+  if redis.call('HGET', control, 'held_for') == id then redis.call('HDEL', control, 'held_until', 'held_for') end
 else
   redis.call('SADD', keys.cancelled, id)
 end

@@ -10,7 +10,7 @@ for _, lane in ipairs(idle) do
   elseif opens_at > now_us then -- Or a slow rate could be outrun by waiting.
     redis.call('ZADD', keys.idle, whole(opens_at / 1000), lane)
   else
-    redis.call('HDEL', control_key(lane), 'limit', 'interval', 'is_ordered', 'last_start', 'held_until')
+    redis.call('HDEL', control_key(lane), 'limit', 'interval', 'is_ordered', 'last_start', 'held_until', 'held_for')
     redis.call('HDEL', control_key(lane), 'failures', 'probe_at', 'probe_ms', 'ramp')
     redis.call('ZREM', keys.idle, lane)
   end

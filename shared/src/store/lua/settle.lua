@@ -39,10 +39,13 @@ local passed_over, has_timer = 0, false
 
 local function try_again(job, wait_ms)
   local due_us = now_us + wait_ms * 1000
-  if redis.call('HGET', control_key(job.lane), 'is_ordered') == '1' then
+  local control = redis.call('HMGET', control_key(job.lane), 'is_ordered', 'held_until')
+  -- A lane that has just become ordered may still have several in flight, and can wait with only one.
+  if control[1] == '1' and (tonumber(control[2]) or 0) <= now_us then
     -- It keeps its place, and the whole lane waits with it.
-    redis.call('LPUSH', lane_key(job.lane), write_ticket(job))
-    redis.call('HSET', control_key(job.lane), 'held_until', whole(due_us))
+    local has_held_back = redis.call('EXISTS', held_back_key(job.lane)) == 1
+    redis.call('LPUSH', (has_held_back and held_back_key or lane_key)(job.lane), write_ticket(job))
+    redis.call('HSET', control_key(job.lane), 'held_until', whole(due_us), 'held_for', job.id)
   else
     set_timer(job, due_us)
     -- Or a channel whose webhook is down would move its whole backlog to the timers, where it cannot be dropped.

@@ -36,6 +36,7 @@ local function read_gate(lane)
   end
   local gate = {
     is_controlled = true, vacant = control.is_paused and 0 or most - busy_in(lane), opens_at = control.held_until or 0,
+    is_paused = control.is_paused,
     is_broken = is_broken(lane, control), probe_at = control.probe_at or 0, probe_ms = control.probe_ms or FIRST_PROBE_MS,
   }
   if interval_of(control) > 0 then

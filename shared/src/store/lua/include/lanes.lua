@@ -64,8 +64,22 @@ local function next_new_job()
   return job
 end
 
+-- The retry that an ordered lane waits with gets a timer of its own.
+local function end_hold(lane)
+  local due_us, id = unpack(redis.call('HMGET', control_key(lane), 'held_until', 'held_for'))
+  if not (due_us and id) then return end
+  local job = due_us + 0 > now_us and (find_in(held_back_key(lane), id, lane) or find_in(lane_key(lane), id, lane))
+  if job then
+    set_timer(job, due_us + 0)
+    redis.call('LREM', job.list, 1, job.text)
+    hint('work', '')
+  end
+  redis.call('HDEL', control_key(lane), 'held_until', 'held_for')
+end
+
 -- What a caller asks of a lane. With `HSETNX`, it yields to what the lane has.
 local function apply_wishes(lane, wishes, command)
+  if wishes.is_ordered == '0' and command == 'HSET' then end_hold(lane) end
   for field, value in pairs(wishes) do
     if value ~= '' then redis.call(command, control_key(lane), field, value) end
   end
@@ -97,7 +111,7 @@ local function add_jobs(jobs, pending_change)
     count_in(counts, job.lane)
     if job.wishes then apply_wishes(job.lane, job.wishes, 'HSET') end
     if job.about then start_result(job) end
-    if job.delay or job.not_before then
+    if job.delay or (job.not_before or 0) + 0 > now_ms then
       delay(job, index)
       has_timer = true
     else

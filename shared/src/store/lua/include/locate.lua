@@ -1,16 +1,5 @@
 -- Finds where an unfinished job is. Nothing keeps that by id, so that relaying pays nothing for this.
 
-local function find_in(list, id, lane)
-  local SEARCHED = 1000
-  for index, ticket in ipairs(redis.call('LRANGE', list, 0, SEARCHED - 1)) do
-    if string.sub(ticket, 1, 36) == id then
-      local job = read_ticket(ticket)
-      job.lane, job.list, job.text, job.is_first = lane or job.lane, list, ticket, index == 1
-      return job
-    end
-  end
-end
-
 -- Returns `leased`, `timed`, `listed` or `deep`, and the job. One that is deep in its lane has never been tried, so its
 -- first ticket, which the caller gives, still describes it.
 local function locate(id, first_held)

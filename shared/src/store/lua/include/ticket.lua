@@ -42,3 +42,15 @@ local function channel_of(lane) return string.match(lane, '^[^/]*/channels/([%x-
 local function update_result(id, ...)
   if redis.pcall('HEXISTS', result_key(id), 'owner') == 1 then redis.call('HSET', result_key(id), ...) end
 end
+
+-- Looks only near the front of the list.
+local function find_in(list, id, lane)
+  local SEARCHED = 1000
+  for _, ticket in ipairs(redis.call('LRANGE', list, 0, SEARCHED - 1)) do
+    if string.sub(ticket, 1, 36) == id then
+      local job = read_ticket(ticket)
+      job.lane, job.list, job.text = lane or job.lane, list, ticket
+      return job
+    end
+  end
+end
