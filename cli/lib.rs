@@ -11,7 +11,9 @@ mod terminal;
 use std::process::ExitCode;
 
 use clap::{Args, Parser, Subcommand};
-use commands::{consumer::Consumer, echo::Echo, handlers::Handlers, history::History, listener::Listener, up::Up};
+use commands::{
+    consumer::Consumer, doctor::Doctor, echo::Echo, handlers::Handlers, history::History, listener::Listener, up::Up,
+};
 use config::Tables;
 
 #[global_allocator]
@@ -37,6 +39,8 @@ enum Command {
     History(History),
     /// List the event handlers and their backlogs, or retire one
     Handlers(Handlers),
+    /// Check a deployment's stores and consumers, and say what to change
+    Doctor(Box<Doctor>),
 }
 
 /// The settings of any process that keeps running.
@@ -62,6 +66,7 @@ pub fn run_relayer() -> ExitCode {
         Command::Echo(echo) => echo.process.block_on(echo.run()),
         Command::History(history) => once(history.run()),
         Command::Handlers(handlers) => once(handlers.run()),
+        Command::Doctor(doctor) => once(doctor.run()),
     })
 }
 

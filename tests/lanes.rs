@@ -60,7 +60,8 @@ async fn an_ordered_lane_keeps_its_order_through_retries_and_a_crash() {
     let (mut crew, target) = (Crew::start().await, Target::scripted(fails_at_first).await);
     for number in 0..40 {
         let past = if number % 3 == 0 { "2020-01-01T00:00:00Z" } else { "" };
-let policies = [LANE, ("x-relayer-ordered", "true"), ("x-relayer-retry", "200"), ("x-relayer-not-before", past)];
+        let policies =
+            [LANE, ("x-relayer-ordered", "true"), ("x-relayer-retry", "200"), ("x-relayer-not-before", past)];
         [&crew.a, &crew.b][number % 2].offer(&target.url, &policies, number.to_string()).await.ok();
     }
     target.gets(15).await;

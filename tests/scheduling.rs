@@ -53,8 +53,10 @@ async fn a_schedule_makes_one_job_a_tick_and_one_to_catch_up() {
 #[tokio::test]
 async fn exponential_waits_grow_up_to_their_cap_across_a_crash() {
     let (mut crew, target) = (Crew::start().await, Target::always(Act::HangUp).await);
-    let id =
-        crew.a.relay(&target.url, &[("x-relayer-retry", "Exponential, count=4, base = 200 ms, cap=800ms"), STATUS]).await;
+    let id = crew
+        .a
+        .relay(&target.url, &[("x-relayer-retry", "Exponential, count=4, base = 200 ms, cap=800ms"), STATUS])
+        .await;
     target.gets(2).await;
     crew.crash().await;
     assert_eq!(crew.b.result(&id).await["attempts"], 5);
@@ -74,7 +76,7 @@ async fn times_that_cannot_be_meant_are_refused() {
         (&[("x-relayer-cron", "0 9 * *")], "cron"),
         (&[("x-relayer-cron", "0 9 * * *"), ("x-relayer-timezone", "Mars/Olympus")], "Mars/Olympus"),
         (&[("x-relayer-timezone", "Europe/Berlin")], "applies only to"),
-(&[("x-relayer-cron", "@daily"), ("webhook-id", "mine")], "Webhook-Id"),
+        (&[("x-relayer-cron", "@daily"), ("webhook-id", "mine")], "Webhook-Id"),
         (&[("x-relayer-retry", "exponential,count=101")], "--max-retries"),
     ];
     for (headers, cause) in cases {

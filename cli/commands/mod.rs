@@ -1,4 +1,5 @@
 pub mod consumer;
+pub mod doctor;
 pub mod echo;
 pub mod handlers;
 pub mod history;

@@ -61,11 +61,13 @@ pub async fn start(
     let store =
         Store::open(shared, &[Hint::Work, Hint::Events, Hint::Room, Hint::News], handlers.registrations()).await?;
     let configured = handlers.build(Some(&store))?;
-    let mut own_stores = Vec::from_iter(store.address());
-    if let Some(history) = history {
-        own_stores.extend(history.addresses().await);
-    }
-    let guard = Guard::new(settings.allow_target.clone(), own_stores);
+    let (redis, mongo) =
+        (store.clone(), if let Some(history) = history { history.addresses().await } else { Vec::new() });
+    let store_hosts = move |port| {
+        let mongo_hosts = mongo.iter().filter(|(_, its_port)| *its_port == port).map(|(host, _)| host.clone());
+        redis.hosts_on(port).into_iter().chain(mongo_hosts).collect()
+    };
+    let guard = Guard::new(settings.allow_target.clone(), Box::new(store_hosts));
     let clients = Clients::new(guard, trust, proxy);
 
     // Half the memory is for requests, half for responses.

@@ -37,9 +37,13 @@ impl Retry {
     fn parse_exponential(options: &str) -> Option<Self> {
         let options = options.split('=').map(str::trim).collect::<Vec<_>>().join("=");
         // A unit may stand apart from its number.
-let is_unit = |word: &str| word.starts_with(char::is_alphabetic) && word.split([',', ';']).next().is_some_and(|word| !word.contains('='));
-let options: String = options.split(' ').flat_map(|word| [if is_unit(word) { "" } else { " " }, word]).collect();
-let (mut count, mut first, mut cap) = (None, None, None);
+        let is_unit = |word: &str| {
+            word.starts_with(char::is_alphabetic)
+                && word.split([',', ';']).next().is_some_and(|word| !word.contains('='))
+        };
+        let options: String =
+            options.split(' ').flat_map(|word| [if is_unit(word) { "" } else { " " }, word]).collect();
+        let (mut count, mut first, mut cap) = (None, None, None);
         for (option, by_position) in options
             .split([',', ';', ' ', '(', ')', ':'])
             .filter(|option| !option.is_empty())

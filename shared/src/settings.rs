@@ -10,10 +10,15 @@ use crate::{
 #[derive(Clone, Debug, clap::Args)]
 #[group(id = "shared-settings")]
 pub struct Settings {
-    /// Where Redis is: redis://, rediss:// or redis+unix://. Without it `relayer up` runs a private Redis, and the
+    /// Where Redis is: redis://, rediss://, redis+unix:// or redis+sentinel://.
+    /// Without it `relayer up` runs a private Redis, and the
     /// other commands use redis://127.0.0.1:6379
     #[arg(long, value_name = "URL")]
     pub redis_url: Option<Secret>,
+
+    /// The fewest replicas that must have a write before it is acknowledged. With Sentinel, all that are in sync must too
+    #[arg(long, default_value = "0", value_name = "COUNT")]
+    pub min_replicas: u8,
 
     /// The prefix of every Redis key. Deployments with different namespaces can share a Redis
     #[arg(long, default_value = "relayer", value_name = "NAME", value_parser = name)]

@@ -7,6 +7,7 @@ mod mosquitto;
 mod mpss;
 mod process;
 mod redis_server;
+mod sentinels;
 mod target;
 mod topics;
 
@@ -25,6 +26,7 @@ pub use mosquitto::Mosquitto;
 pub use process::{CONSUMER, LISTENER, Process, RELAYER};
 pub use redis_server::Redis;
 pub use rustix::process::Signal;
+pub use sentinels::Sentinels;
 pub use serde_json::{Value, json};
 pub use target::{Act, Received, Target};
 pub use topics::{Fleet, numbers};

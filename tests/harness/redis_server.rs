@@ -6,21 +6,28 @@ use super::{Api, CONSUMER, LISTENER, Process, free_port, until};
 /// A durable Redis for one test.
 pub struct Redis {
     pub url: String,
+    /// What its listeners and consumers are given.
+    pub relayer_url: String,
     pub port: u16,
     pub process: Process,
     _data: TempDir,
 }
 
 impl Redis {
+    pub fn program() -> String {
+        std::env::var("TEST_REDIS_SERVER").unwrap_or("redis-server".to_owned())
+    }
+
     pub async fn start(flags: &[&str]) -> Self {
         let (port, data) = (free_port(), TempDir::new().unwrap());
         let (port_text, folder) = (port.to_string(), data.path().to_str().unwrap());
         let durable = ["--appendonly", "yes", "--appendfsync", "always", "--save", "", "--bind", "127.0.0.1"];
-        let program = std::env::var("TEST_REDIS_SERVER").unwrap_or("redis-server".to_owned());
+
         let process =
-            Process::spawn(&program, &[&["--port", &port_text, "--dir", folder], &durable[..], flags].concat());
+            Process::spawn(&Self::program(), &[&["--port", &port_text, "--dir", folder], &durable[..], flags].concat());
         process.prints("Ready to accept").await;
-        Self { url: format!("redis://127.0.0.1:{port}"), port, process, _data: data }
+        let url = format!("redis://127.0.0.1:{port}");
+        Self { relayer_url: url.clone(), url, port, process, _data: data }
     }
 
     /// `kill -9`, and a start from the same files.
@@ -33,14 +40,14 @@ impl Redis {
         let address = format!("127.0.0.1:{}", free_port());
         let api = Api { beacon_port: free_port(), mpss_port: free_port(), ..Api::at(&address) };
         let [beacon, mpss] = [api.beacon_port, api.mpss_port].map(|port| port.to_string());
-        let own = ["--redis-url", &self.url, "--listen", &address, "--beacon-tcp", &beacon, "--mpss", &mpss];
+        let own = ["--redis-url", &self.relayer_url, "--listen", &address, "--beacon-tcp", &beacon, "--mpss", &mpss];
         let listener = Process::spawn(LISTENER, &[&own, flags].concat());
         listener.prints("listening").await;
         (listener, api)
     }
 
     pub async fn consumer(&self, flags: &[&str]) -> Process {
-        let consumer = Process::spawn(CONSUMER, &[&["--redis-url", &self.url], flags].concat());
+        let consumer = Process::spawn(CONSUMER, &[&["--redis-url", &self.relayer_url], flags].concat());
         consumer.prints("consuming").await;
         consumer
     }

@@ -28,18 +28,20 @@ pub enum Blocked {
 
 pub struct Guard {
     allowed: Vec<Allowed>,
-    /// The hosts and ports of our own stores.
-    stores: Vec<(String, u16)>,
+    store_hosts: StoreHosts,
 }
 
+/// The hosts on which one of our own stores has a port. Sentinels may name new ones at any time.
+type StoreHosts = Box<dyn Fn(u16) -> Vec<String> + Send + Sync>;
+
 impl Guard {
-    pub fn new(allowed: Vec<Allowed>, stores: Vec<(String, u16)>) -> Self {
-        Self { allowed, stores }
+    pub fn new(allowed: Vec<Allowed>, store_hosts: StoreHosts) -> Self {
+        Self { allowed, store_hosts }
     }
 
     /// The URL's port, if one of our stores uses that.
     fn store_port(&self, url: &Url) -> Option<u16> {
-        url.port_or_known_default().filter(|port| self.stores.iter().any(|(_, store_port)| store_port == port))
+        url.port_or_known_default().filter(|port| !(self.store_hosts)(*port).is_empty())
     }
 
     /// The client asks no resolver about a literal address, so that is checked here. Returns the port that a
@@ -71,8 +73,8 @@ impl Guard {
     /// Where our stores that use `port` are now.
     pub async fn store_addresses(&self, port: Option<u16>) -> Vec<IpAddr> {
         let mut addresses = Vec::new();
-        for store in self.stores.iter().filter(|(_, store_port)| Some(*store_port) == port) {
-            match tokio::net::lookup_host(store).await {
+        for host in port.map(&self.store_hosts).unwrap_or_default() {
+            match tokio::net::lookup_host((host, 0)).await {
                 Ok(found) => addresses.extend(found.map(|address| address.ip())),
                 // With no answer, assume the widest case.
                 Err(_) => addresses.push(std::net::Ipv4Addr::LOCALHOST.into()),
@@ -106,7 +108,7 @@ mod tests {
     use super::*;
 
     fn check(allowed: &[&str], mode: Mode, host: &str, address: &str, stores: &[&str]) -> Result<(), Blocked> {
-        let guard = Guard::new(allowed.iter().map(|entry| entry.parse().unwrap()).collect(), Vec::new());
+        let guard = Guard::new(allowed.iter().map(|entry| entry.parse().unwrap()).collect(), Box::new(|_| Vec::new()));
         let stores: Vec<_> = stores.iter().map(|store| store.parse().unwrap()).collect();
         guard.check(mode, host, address.parse().unwrap(), &stores)
     }

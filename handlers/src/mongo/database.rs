@@ -54,6 +54,18 @@ impl Database {
         hosts.into_iter().filter_map(address).collect()
     }
 
+    /// It also shows that the server answers, and takes our credentials.
+    pub async fn version(&self) -> anyhow::Result<String> {
+        let ask = async {
+            let admin = self.collections().await?.states.client().database("admin");
+            admin.run_command(mongodb::bson::doc! {"buildInfo": 1}).await
+        };
+        let info = ask
+            .await
+            .map_err(|error| anyhow!("{}", error.kind.to_string().split(". Topology").next().unwrap_or_default()))?;
+        Ok(info.get_str("version")?.to_owned())
+    }
+
     pub(super) async fn collections(&self) -> mongodb::error::Result<&Collections> {
         let connect = async || {
             let mut options = ClientOptions::parse(self.url.clone()).await?;

@@ -21,10 +21,16 @@ pub async fn check(connection: &mut MultiplexedConnection, format_key: &str) -> 
         )));
     }
     if field("cluster_enabled") == "1" {
-        return Err(StoreError::Unfit("it is a Cluster node; Relayer needs a single Redis".to_owned()));
+        return Err(StoreError::Unfit("it is a Cluster node; Relayer needs a single Redis, or Sentinel".to_owned()));
     }
 
-    let format: u32 = script::FORMAT.run(connection, format_key, |command| _ = command.arg(FORMAT_VERSION)).await?;
+    if field("role") == "slave" {
+        return Err(StoreError::Away("it is a replica, not the primary".to_owned()));
+    }
+
+    let format: u32 = script::FORMAT
+        .run(connection, format_key, |command| _ = command.arg(FORMAT_VERSION).arg(field("run_id")))
+        .await?;
     if format != u32::from(FORMAT_VERSION) {
         return Err(StoreError::Unfit(format!(
             "the namespace holds data in format {format} and this Relayer reads format {FORMAT_VERSION}; upgrade Relayer"

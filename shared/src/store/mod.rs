@@ -1,8 +1,10 @@
 //! The only code that speaks to Redis. Each transition is one script in `lua/`; `lua/include/keys.lua` lists the keys.
 
 mod batches;
+mod checkup;
 mod claim;
 mod dead;
+mod dialer;
 mod enqueue;
 mod error;
 mod events;
@@ -15,16 +17,20 @@ mod lease;
 mod link;
 mod new_job;
 mod record;
+mod replicas;
 mod result;
 mod schedules;
 mod script;
+mod sentinels;
 mod settle;
 mod ticket;
 mod topics;
+mod topology;
 mod usage;
 
 use std::sync::Arc;
 
+pub use checkup::Checkup;
 pub use claim::{Capacity, Claim, Claimant, Claimed, Holding};
 pub use dead::{DeadFilter, DeadLetter, DeadPage};
 pub use enqueue::{Admission, Intake};
@@ -78,8 +84,8 @@ impl Store {
         PARTITION
     }
 
-    /// Redis's host and port, unless it is on a Unix socket.
-    pub fn address(&self) -> Option<(String, u16)> {
-        self.link.address()
+    /// The hosts on which a Redis or sentinel of this deployment has this port.
+    pub fn hosts_on(&self, port: u16) -> Vec<String> {
+        self.link.hosts_on(port)
     }
 }

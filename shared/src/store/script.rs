@@ -7,11 +7,13 @@ use redis::{Cmd, FromRedisValue, RedisResult, aio::MultiplexedConnection};
 pub struct Script {
     source: &'static str,
     hash: LazyLock<String>,
+    /// A caller is told that it took effect, so replicas must have it first.
+    pub is_acknowledged: bool,
 }
 
 /// Every script may run at `maxmemory`, or a full queue could never drain. Each bounds what it adds by itself.
 macro_rules! scripts {
-    ($($name:ident = $file:literal using [$($include:literal),*];)*) => {$(
+    ($($name:ident = $file:literal using [$($include:literal),*] $(, $acknowledged:ident)?;)*) => {$(
         pub static $name: Script = {
             const SOURCE: &str = concat!(
                 "#!lua flags=allow-oom\n",
@@ -20,7 +22,8 @@ macro_rules! scripts {
                 $(include_str!(concat!("lua/include/", $include, ".lua")),)*
                 include_str!(concat!("lua/", $file, ".lua")),
             );
-            Script { source: SOURCE, hash: LazyLock::new(|| redis::Script::new(SOURCE).get_hash().to_owned()) }
+            let is_acknowledged = !concat!($(stringify!($acknowledged))?).is_empty();
+            Script { source: SOURCE, hash: LazyLock::new(|| redis::Script::new(SOURCE).get_hash().to_owned()), is_acknowledged }
         };
     )*};
 }
@@ -28,7 +31,7 @@ macro_rules! scripts {
 scripts! {
     FORMAT = "format" using [];
     USAGE = "usage" using ["usage", "events"];
-    ENQUEUE = "enqueue" using ["ticket", "usage", "events", "lanes", "replay", "once"];
+    ENQUEUE = "enqueue" using ["ticket", "usage", "events", "lanes", "replay", "once"], acknowledged;
     CLAIM = "claim" using ["ticket", "usage", "events", "lanes", "channels", "gates", "room"];
     SETTLE = "settle" using ["ticket", "usage", "events", "lanes", "channels", "ends", "gates", "preview"];
     RENEW = "renew" using ["ticket", "usage", "events", "lanes", "revoke"];
@@ -37,19 +40,19 @@ scripts! {
     RESULT = "result" using [];
     JOB_READ = "job_read" using ["preview"];
     JOB_LOCATE = "job_locate" using ["ticket", "locate"];
-    JOB_CANCEL = "job_cancel" using ["ticket", "usage", "events", "lanes", "channels", "ends", "locate"];
+    JOB_CANCEL = "job_cancel" using ["ticket", "usage", "events", "lanes", "channels", "ends", "locate"], acknowledged;
     LANES_SCAN = "lanes_scan" using [];
     LANES_READ = "lanes_read" using ["ticket", "usage", "events", "lanes", "gates"];
     LANES_LAPSE = "lanes_lapse" using ["ticket", "usage", "events", "lanes", "gates"];
-    LANE_SET = "lane_set" using ["ticket", "usage", "events", "lanes", "gates"];
+    LANE_SET = "lane_set" using ["ticket", "usage", "events", "lanes", "gates"], acknowledged;
     SCHEDULES_DUE = "schedules_due" using [];
     SCHEDULES_TICK = "schedules_tick" using ["ticket", "usage", "events", "lanes"];
     SCHEDULES_LIST = "schedules_list" using ["preview"];
-    SCHEDULE_DELETE = "schedule_delete" using [];
+    SCHEDULE_DELETE = "schedule_delete" using [], acknowledged;
     DEAD_LIST = "dead_list" using ["ticket", "usage", "preview"];
     DEAD_TRIM = "dead_trim" using ["ticket", "usage", "events", "letters"];
-    DEAD_PURGE = "dead_purge" using ["ticket", "usage", "events", "letters"];
-    DEAD_REPLAY = "dead_replay" using ["ticket", "usage", "events", "lanes", "channels", "letters"];
+    DEAD_PURGE = "dead_purge" using ["ticket", "usage", "events", "letters"], acknowledged;
+    DEAD_REPLAY = "dead_replay" using ["ticket", "usage", "events", "lanes", "channels", "letters"], acknowledged;
     EVENTS_ADD = "events_add" using ["events"];
     EVENTS_TAKE = "events_take" using ["events", "preview"];
     EVENTS_PROGRESS = "events_progress" using ["events", "trim"];
@@ -58,22 +61,22 @@ scripts! {
     HANDLERS_REMOVE = "handlers_remove" using ["events"];
     PUBLISH = "publish" using [
         "ticket", "usage", "events", "lanes", "channels", "ends", "overflow", "replay", "once", "tree", "live", "last_values"
-    ];
+    ], acknowledged;
     POLL = "poll" using ["ticket", "channels"];
-    ACKNOWLEDGE = "acknowledge" using ["ticket", "channels"];
+    ACKNOWLEDGE = "acknowledge" using ["ticket", "channels"], acknowledged;
     REPLY = "reply" using [];
-    CHANNEL_SET = "channel_set" using ["usage", "catalog"];
+    CHANNEL_SET = "channel_set" using ["usage", "catalog"], acknowledged;
     CATALOG_CHANGES = "catalog_changes" using [];
     CHANNEL_DEPTHS = "channel_depths" using [];
     TOPIC_READ = "topic_read" using [];
     TOPIC_LIST = "topic_list" using [];
-    TOPIC_DELETE = "topic_delete" using [];
+    TOPIC_DELETE = "topic_delete" using [], acknowledged;
     SAVE = "save" using [];
-    NODE_CREATE = "node_create" using ["usage", "replay", "tree"];
-    NODE_DELETE = "node_delete" using ["replay", "catalog", "tree", "live"];
+    NODE_CREATE = "node_create" using ["usage", "replay", "tree"], acknowledged;
+    NODE_DELETE = "node_delete" using ["replay", "catalog", "tree", "live"], acknowledged;
     NODE_LIST = "node_list" using ["tree"];
     NODE_READ = "node_read" using ["tree", "live"];
-    LINK_SET = "link_set" using ["replay", "catalog", "tree"];
+    LINK_SET = "link_set" using ["replay", "catalog", "tree"], acknowledged;
 }
 
 impl Script {

@@ -19,6 +19,10 @@ pub struct Usage {
 }
 
 impl Usage {
+    pub fn takes_new_work(&self) -> bool {
+        self.used <= self.limit / 4 * 3
+    }
+
     pub fn is_below_limit(&self) -> bool {
         self.used < self.limit
     }

@@ -116,12 +116,16 @@ pub fn read(headers: &HeaderMap, settings: &Settings) -> Result<Stamp, Vec<Strin
     let topic = reader.read(TOPIC, values::label(TOPIC));
     let idempotency_key = reader.read(IDEMPOTENCY_KEY, values::label(IDEMPOTENCY_KEY));
     let added_headers = reader.read(HEADER, values::added_headers).unwrap_or_default();
-if policy.extras().cron.is_some() {
-if wait.is_some() { reader.faults.push(format!("a schedule has no result for {WAIT} to wait for")); }
-if headers.contains_key("webhook-id") || added_headers.iter().any(|(name, _)| name == "webhook-id") {
-reader.faults.push("a schedule cannot set Webhook-Id: receivers would drop its ticks as repeats".to_owned());
-}
-}
+    if policy.extras().cron.is_some() {
+        if wait.is_some() {
+            reader.faults.push(format!("a schedule has no result for {WAIT} to wait for"));
+        }
+        if headers.contains_key("webhook-id") || added_headers.iter().any(|(name, _)| name == "webhook-id") {
+            reader
+                .faults
+                .push("a schedule cannot set Webhook-Id: receivers would drop its ticks as repeats".to_owned());
+        }
+    }
     match target {
         Some(target) if reader.faults.is_empty() => {
             Ok(Stamp { target, topic, policy, start, idempotency_key, added_headers, wait })

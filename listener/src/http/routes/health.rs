@@ -9,6 +9,6 @@ pub async fn live() -> Answer {
 
 /// A full Redis is still ready: results can be read, and relays are told why they are refused.
 pub async fn ready(call: &Call) -> Answer {
-    call.app.store.usage().await?;
+    call.app.store.check_ready().await?;
     live().await
 }

@@ -24,11 +24,12 @@ pub fn lane_named(user: &User, name: &str) -> Result<Lane, ApiError> {
     if !is_whole || name.len() > LONGEST_FULL_NAME || name.contains(char::is_control) {
         return Err(ApiError::invalid("invalid lane: give its name as GET /lanes shows it, or as in X-Relayer-Lane"));
     }
-// An origin has many spellings, and a lane only one.
-let by_origin = name.find("://").and_then(|at| name[..at].rsplit_once('/')).and_then(|(owner, _)| {
-Some(Lane::for_relay(owner, None, &name[owner.len() + 1..].parse().ok()?))
-});
-Ok(by_origin.unwrap_or_else(|| name.into()))
+    // An origin has many spellings, and a lane only one.
+    let by_origin = name
+        .find("://")
+        .and_then(|at| name[..at].rsplit_once('/'))
+        .and_then(|(owner, _)| Some(Lane::for_relay(owner, None, &name[owner.len() + 1..].parse().ok()?)));
+    Ok(by_origin.unwrap_or_else(|| name.into()))
 }
 
 pub async fn list(call: &Call) -> Answer {

@@ -4,5 +4,5 @@ local id = next_argument()
 if not is_unfinished(id) then return false end
 local place, job = locate(id, next_argument())
 local due_us = place == 'timed' and redis.call('ZSCORE', keys.timers, id)
-  or job.is_first and job.attempts > 0 and redis.call('HGET', control_key(job.lane), 'held_until')
+  or redis.call('HGET', control_key(job.lane), 'held_for') == id and redis.call('HGET', control_key(job.lane), 'held_until')
 return { place == 'leased' and 1 or 0, job.attempts, math.floor((due_us or 0) / 1000) }

@@ -2,7 +2,7 @@
 local prefix = string.sub(KEYS[1], 1, -1 - #'format')
 
 local keys = {
-  format = KEYS[1], -- hash: version
+  format = KEYS[1], -- hash: version, and the run of the server that last had this data
   usage = prefix .. 'usage', -- hash: counts and bytes of unfinished jobs, dead letters and trimmed events
   ready = prefix .. 'ready', -- sorted set: lanes with waiting jobs, by when their turn comes, in microseconds
   timers = prefix .. 'timers', -- sorted set: ids of delayed jobs and retries, by when due in microseconds

@@ -1,0 +1,120 @@
+//! Checks a deployment, and says what to change.
+
+use anyhow::ensure;
+use relayer_handlers::mongo::Database;
+use relayer_shared::store::{Checkup, Store};
+use rustix::process::{Resource, getrlimit};
+
+use crate::terminal::{print, table};
+
+/// A listener's default connections, a consumer's deliveries, and some to spare.
+const OPEN_FILES_WANTED: u64 = 20_000;
+
+#[derive(clap::Args)]
+pub struct Doctor {
+    #[command(flatten)]
+    shared: relayer_shared::settings::Settings,
+    #[command(flatten)]
+    history: relayer_handlers::Settings,
+}
+
+enum Finding {
+    Fine(String),
+    /// It works, but promises less.
+    Warning(String),
+    Fault(String),
+}
+
+use Finding::{Fault, Fine, Warning};
+
+impl Doctor {
+    pub async fn run(&self) -> anyhow::Result<()> {
+        let mut findings =
+            self.redis().await.unwrap_or_else(|fault| vec![("Redis", Fault(format!("{fault}; check --redis-url")))]);
+        findings.extend([("MongoDB", self.mongo().await), ("open files", open_files())]);
+        let has_fault = findings.iter().any(|(_, finding)| matches!(finding, Fault(_)));
+        let row = |(subject, finding): (&str, _)| match finding {
+            Fine(text) => [subject.to_owned(), "ok".to_owned(), text],
+            Warning(text) => [subject.to_owned(), "warning".to_owned(), text],
+            Fault(text) => [subject.to_owned(), "FAULT".to_owned(), text],
+        };
+        print(&table(["CHECK", "RESULT", "DETAIL"], findings.into_iter().map(row)));
+        ensure!(!has_fault, "this deployment has faults");
+        Ok(())
+    }
+
+    async fn redis(&self) -> anyhow::Result<Vec<(&'static str, Finding)>> {
+        let checkup = Store::open(&self.shared, &[], Vec::new()).await?.checkup().await?;
+        let consumers = match checkup.consumers {
+            0 => Fault(format!("none is running in the namespace {}; start relayer-consumer", self.shared.namespace)),
+            count => Fine(format!("{count} running")),
+        };
+        Ok(vec![
+            ("Redis", Fine(format!("version {}", checkup.version))),
+            ("persistence", persistence(&checkup)),
+            ("memory", memory(&checkup)),
+            ("replicas", replicas(&checkup)),
+            ("consumers", consumers),
+        ])
+    }
+
+    async fn mongo(&self) -> Finding {
+        let version = async {
+            anyhow::Ok(if let Some(database) = Database::new(&self.history)? {
+                Some(database.version().await?)
+            } else {
+                None
+            })
+        };
+        match version.await {
+            Ok(Some(version)) => Fine(format!("version {version}")),
+            Ok(None) => Fine("not checked, since there is no --mongo-url".to_owned()),
+            Err(fault) => Fault(format!("{fault}; check --mongo-url")),
+        }
+    }
+}
+
+fn persistence(checkup: &Checkup) -> Finding {
+    match checkup.fsync_policy.as_deref() {
+        _ if !checkup.has_append_only_file => {
+            Fault("a crash of Redis loses accepted jobs; set `appendonly yes`".to_owned())
+        }
+        Some("always") => Fine("every write is on disk before it is acknowledged".to_owned()),
+        Some(policy) => Warning(format!("with {policy}, a power cut can lose accepted jobs; set `appendfsync always`")),
+        None => Warning("CONFIG GET is refused; make sure of `appendfsync always`".to_owned()),
+    }
+}
+
+fn memory(Checkup { usage, eviction_policy, has_memory_limit, .. }: &Checkup) -> Finding {
+    if !usage.takes_new_work() {
+        Fault(format!("new work is refused; raise `maxmemory`. {usage}"))
+    } else if eviction_policy != "noeviction" {
+        Warning(format!("{eviction_policy} can evict results early; set `maxmemory-policy noeviction`"))
+    } else if !has_memory_limit {
+        Warning("a backlog can take the whole machine; set `maxmemory`".to_owned())
+    } else {
+        Fine("there is room, and nothing is evicted".to_owned())
+    }
+}
+
+fn replicas(checkup: &Checkup) -> Finding {
+    match (checkup.replicas_connected, checkup.replicas_needed) {
+        (0, 0) => Fine("none, so the data is on one machine".to_owned()),
+        (connected, 0) => Warning(format!(
+            "{connected} connected and none awaited, so a failover can lose accepted jobs; set --min-replicas"
+        )),
+        (connected, needed) if connected < needed => Fault(format!(
+            "{connected} connected of {needed} needed, so new work is refused; start one, or lower --min-replicas"
+        )),
+        (connected, needed) => Fine(format!("{connected} connected, and every write waits for {needed}")),
+    }
+}
+
+fn open_files() -> Finding {
+    match getrlimit(Resource::Nofile).maximum {
+        Some(limit) if limit < OPEN_FILES_WANTED => {
+            Warning(format!("{limit} here, which lowers --max-connections; raise `ulimit -Hn` to {OPEN_FILES_WANTED}"))
+        }
+        _ => Fine("enough here for the default limits".to_owned()),
+    }
+}

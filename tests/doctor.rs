@@ -1,0 +1,31 @@
+use crate::harness::*;
+
+#[tokio::test]
+async fn a_sound_deployment_passes() {
+    let (system, mongo) =
+        (System::on(Redis::start(&["--maxmemory", "1gb"]).await, &[], &[]).await, Mongo::start().await);
+    let mut doctor = Process::spawn(RELAYER, &["doctor", "--redis-url", &system.redis.url, "--mongo-url", &mongo.url]);
+    assert!(doctor.exit().await.success());
+    let output = doctor.output();
+    for subject in ["Redis", "persistence", "memory", "replicas", "consumers", "MongoDB"] {
+        assert!(output.lines().any(|line| line.starts_with(subject) && line.contains(" ok ")), "{subject}:\n{output}");
+    }
+}
+
+#[tokio::test]
+async fn each_fault_says_what_to_change() {
+    let redis = Redis::start(&["--appendonly", "no"]).await;
+    let mongo = format!("mongodb://ann:hunter2@127.0.0.1:{}", free_port());
+    let output =
+        Process::refusal(RELAYER, &["doctor", "--redis-url", &redis.url, "--min-replicas", "1", "--mongo-url", &mongo])
+            .await;
+    for remedy in
+        ["appendonly yes", "set `maxmemory`", "lower --min-replicas", "start relayer-consumer", "check --mongo-url"]
+    {
+        assert_contains(&output, remedy);
+    }
+    assert!(!output.contains("hunter2"));
+
+    let away = format!("redis://127.0.0.1:{}", free_port());
+    assert_contains(&Process::refusal(RELAYER, &["doctor", "--redis-url", &away]).await, "refused");
+}

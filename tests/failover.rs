@@ -1,0 +1,99 @@
+use crate::harness::*;
+
+async fn is_ready(api: &Api, status: u16) {
+    until(&format!("/readyz is {status}"), async || api.get("/readyz").await.status == status).await;
+}
+
+/// Under load the replica is frozen, so that it lacks the last writes, and then the primary is lost.
+async fn loses_nothing_when_the_primary_gets(signal: Signal) {
+    let (group, target, webhook) = (Sentinels::start().await, Target::ok().await, Target::ok().await);
+    let [primary, replica] = &group.nodes;
+    let ((_listener, api), _consumer) = tokio::join!(primary.listener(&[]), primary.consumer(&["--lease", "2s"]));
+    api.channel("t", "c", json!({"webhook": webhook.url})).await;
+    let mut viewer = api.beacon().await;
+    viewer.ok("POST", "t", 0).await;
+    viewer.stream(1, "t").await;
+    // Delayed, so that the old primary does not get them delivered before it goes.
+    let load = Load::start(&api, &[("x-relayer-host", &target.url), ("x-relayer-delay", "3s")]);
+    load.accepts(200).await;
+
+    replica.process.signal(Signal::STOP);
+    primary.call::<()>(&["CLIENT", "KILL", "TYPE", "replica"]);
+    is_ready(&api, 503).await;
+    primary.process.signal(signal);
+    replica.process.signal(Signal::CONT);
+    is_ready(&api, 200).await;
+    load.accepts(200).await;
+
+    let accepted = load.stop().await;
+    until("all that was accepted has arrived", async || target.ids().is_superset(&accepted)).await;
+    assert_eq!(viewer.receive().await["PAYL"], 0.into());
+    api.publish("t", 1).await;
+    assert_eq!(viewer.update().await, (1, 1.into()));
+    until("the channel goes on", async || webhook.numbers().contains(&1)).await;
+}
+
+#[tokio::test]
+async fn a_primary_that_dies_ahead_of_its_replica_takes_nothing_accepted_along() {
+    loses_nothing_when_the_primary_gets(Signal::KILL).await;
+}
+
+#[tokio::test]
+async fn a_primary_that_vanishes_with_its_sockets_open_is_left() {
+    loses_nothing_when_the_primary_gets(Signal::STOP).await;
+}
+
+#[tokio::test]
+async fn only_a_majority_of_sentinels_can_write_a_replica_off() {
+    let (mut group, target) = (Sentinels::start().await, Target::ok().await);
+    let ((_listener, api), _consumer) = tokio::join!(group.nodes[0].listener(&[]), group.nodes[0].consumer(&[]));
+    for port in [group.nodes[0].port, group.nodes[1].port, group.sentinels[0].0] {
+        let result = api.outcome_of(&format!("http://127.0.0.1:{port}"), &[STATUS]).await;
+        assert_contains(text(&result["error"]), "Relayer's own store");
+    }
+
+    group.sentinels[1..].iter_mut().for_each(|(_, sentinel)| sentinel.kill());
+    group.nodes[1].process.kill();
+    group.sentinels[0].1.prints("+sdown slave").await;
+    tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+    is_ready(&api, 503).await;
+    api.offer(&target.url, &[], "refused").await.errors(503);
+
+    group.sentinels[1].1.restart();
+    is_ready(&api, 200).await;
+    api.outcome_of(&target.url, &[STATUS]).await;
+    assert_eq!(target.count(), 1);
+}
+
+#[tokio::test]
+async fn min_replicas_holds_on_a_plain_url_and_a_demoted_primary_heals() {
+    let (system, target) = (System::with(&["--min-replicas", "1"], &[]).await, Target::ok().await);
+    system.redis.call::<()>(&["CONFIG", "SET", "repl-diskless-sync-delay", "0"]);
+    is_ready(&system.api, 503).await;
+    system.listener.prints("0 of the 1 replicas").await;
+    let _replica = Redis::start(&["--replicaof", "127.0.0.1", &system.redis.port.to_string()]).await;
+    is_ready(&system.api, 200).await;
+
+    system.redis.call::<()>(&["REPLICAOF", "127.0.0.1", &free_port().to_string()]);
+    is_ready(&system.api, 503).await;
+    system.redis.call::<()>(&["REPLICAOF", "NO", "ONE"]);
+    is_ready(&system.api, 200).await;
+    assert_eq!(system.api.outcome_of(&target.url, &[STATUS]).await["state"], "completed");
+}
+
+#[tokio::test]
+async fn a_sentinel_url_that_cannot_work_says_why() {
+    let group = Sentinels::start().await;
+    let cases = [
+        (group.url.replace("/main", "/other"), "no primary named other"),
+        (group.url.replace("/main", ""), "must read"),
+        (group.url.replace("?sentinel_password=watch", ""), "need ?sentinel_password"),
+        (group.url.replace("p%40ss", "wrong-secret"), "refused the user or password"),
+        (format!("redis+sentinel://127.0.0.1:{}/main", group.nodes[0].port), "no sentinel"),
+    ];
+    for (url, cause) in cases {
+        let refusal = Process::refusal(CONSUMER, &["--redis-url", &url]).await;
+        assert_contains(&refusal, cause);
+        assert!(!refusal.contains("wrong-secret"));
+    }
+}
