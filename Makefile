@@ -3,7 +3,7 @@ export PATH := $(CURDIR)/.tools/bin:$(PATH):$(HOME)/.cargo/bin:/usr/sbin
 # With the default shell, the make of macOS looks programs up in the PATH that it was started with.
 SHELL := /bin/bash
 
-.PHONY: run test lint bench
+.PHONY: run test lint chaos bench
 
 # Flags for `relayer up` go in ARGS.
 run:
@@ -23,6 +23,12 @@ lint:
 	scripts/lint-lua.sh
 	ruff check --no-cache --target-version py39 --line-length 120 --select B,E,EXE,F,I,UP,W examples
 	mypy --strict --cache-dir=/dev/null examples
+
+SEED ?= 1
+SECONDS_EACH ?= 180
+chaos:
+	@scripts/install.sh cc cargo libssl redis-server mongod
+	CHAOS_SEED=$(SEED) CHAOS_SECONDS=$(SECONDS_EACH) cargo test --locked --workspace --test blackbox -- --nocapture chaos::
 
 # Scenarios and options go in ARGS; see ARGS=--help.
 bench:

@@ -115,7 +115,7 @@ async fn frames_are_streamed_and_recorded_but_only_the_latest_is_saved() {
         player.ok("PUT", "doomed", number).await;
     }
     player.ok("DELETE", "doomed", NIL).await;
-    until("all is saved", async || !fleet.redis.call::<bool>(&["EXISTS", &Redis::key("unsaved")])).await;
+    until("all is saved", async || !fleet.redis.call::<bool>(&["EXISTS", &fleet.redis.key("unsaved")])).await;
     player.ok("POST", "occasional", 1).await;
     player.ok("PUT", "occasional", 2).await;
 

@@ -59,9 +59,9 @@ async fn a_redirect_is_recorded_and_not_followed() {
 
 #[tokio::test]
 async fn proxy_variables_are_ignored() {
-    let (redis, target, proxy) = (Redis::start(&[]).await, Target::ok().await, Target::ok().await);
+    let (redis, target, proxy) = (Redis::single(&[]).await, Target::ok().await, Target::ok().await);
     let variables = [("HTTP_PROXY", &*proxy.url), ("http_proxy", &proxy.url), ("ALL_PROXY", &proxy.url)];
-    let _consumer = Process::with_env(CONSUMER, &["--redis-url", &redis.url], &variables);
+    let _consumer = Process::with_env(CONSUMER, &["--redis-url", &redis.relayer_url], &variables);
     let (_listener, api) = redis.listener(&[]).await;
     api.outcome_of(&target.url, &[STATUS]).await;
     assert_eq!((target.count(), proxy.count()), (1, 0));
@@ -111,6 +111,7 @@ async fn https_is_verified_and_a_ca_file_adds_roots() {
     assert_eq!(target.count(), 1);
 
     let empty = File::with("no certificate");
-    let refusal = Process::refusal(CONSUMER, &["--redis-url", &trusting.redis.url, "--ca-file", empty.path()]).await;
+    let refusal =
+        Process::refusal(CONSUMER, &["--redis-url", &trusting.redis.relayer_url, "--ca-file", empty.path()]).await;
     assert_contains(&refusal, "no PEM certificate");
 }

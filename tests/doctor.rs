@@ -3,7 +3,7 @@ use crate::harness::*;
 #[tokio::test]
 async fn a_sound_deployment_passes() {
     let (system, mongo) =
-        (System::on(Redis::start(&["--maxmemory", "1gb"]).await, &[], &[]).await, Mongo::start().await);
+        (System::on(Redis::single(&["--maxmemory", "1gb"]).await, &[], &[]).await, Mongo::start().await);
     let mut doctor = Process::spawn(RELAYER, &["doctor", "--redis-url", &system.redis.url, "--mongo-url", &mongo.url]);
     assert!(doctor.exit().await.success());
     let output = doctor.output();
@@ -14,7 +14,7 @@ async fn a_sound_deployment_passes() {
 
 #[tokio::test]
 async fn each_fault_says_what_to_change() {
-    let redis = Redis::start(&["--appendonly", "no"]).await;
+    let redis = Redis::single(&["--appendonly", "no"]).await;
     let mongo = format!("mongodb://ann:hunter2@127.0.0.1:{}", free_port());
     let output =
         Process::refusal(RELAYER, &["doctor", "--redis-url", &redis.url, "--min-replicas", "1", "--mongo-url", &mongo])

@@ -1,3 +1,5 @@
+use std::time::Duration;
+
 use crate::harness::*;
 
 async fn is_ready(api: &Api, status: u16) {
@@ -5,16 +7,20 @@ async fn is_ready(api: &Api, status: u16) {
 }
 
 /// Under load the replica is frozen, so that it lacks the last writes, and then the primary is lost.
-async fn loses_nothing_when_the_primary_gets(signal: Signal) {
-    let (group, target, webhook) = (Sentinels::start().await, Target::ok().await, Target::ok().await);
-    let [primary, replica] = &group.nodes;
-    let ((_listener, api), _consumer) = tokio::join!(primary.listener(&[]), primary.consumer(&["--lease", "2s"]));
+async fn loses_nothing_when_the_primary_gets(signal: Signal, group: Redis) {
+    let (target, webhook) = (Target::ok().await, Target::ok().await);
+    let (primary, replica) = (&group.servers[0], &group.servers[group.servers.len() / 2]);
+    let ((_listener, api), _consumer) = tokio::join!(group.listener(&[]), group.consumer(&["--lease", "2s"]));
     api.channel("t", "c", json!({"webhook": webhook.url})).await;
     let mut viewer = api.beacon().await;
     viewer.ok("POST", "t", 0).await;
     viewer.stream(1, "t").await;
     // Delayed, so that the old primary does not get them delivered before it goes.
-    let load = Load::start(&api, &[("x-relayer-host", &target.url), ("x-relayer-delay", "3s")]);
+    let load = Load::over_lanes(
+        &api,
+        &[("x-relayer-host", &target.url), ("x-relayer-delay", "3s")],
+        Duration::from_millis(20),
+    );
     load.accepts(200).await;
 
     replica.process.signal(Signal::STOP);
@@ -35,31 +41,41 @@ async fn loses_nothing_when_the_primary_gets(signal: Signal) {
 
 #[tokio::test]
 async fn a_primary_that_dies_ahead_of_its_replica_takes_nothing_accepted_along() {
-    loses_nothing_when_the_primary_gets(Signal::KILL).await;
+    loses_nothing_when_the_primary_gets(Signal::KILL, Redis::watched(true).await).await;
 }
 
 #[tokio::test]
 async fn a_primary_that_vanishes_with_its_sockets_open_is_left() {
-    loses_nothing_when_the_primary_gets(Signal::STOP).await;
+    loses_nothing_when_the_primary_gets(Signal::STOP, Redis::watched(false).await).await;
+}
+
+#[tokio::test]
+async fn a_primary_that_dies_in_a_cluster_takes_nothing_accepted_along() {
+    loses_nothing_when_the_primary_gets(Signal::KILL, Redis::cluster(1, true).await).await;
+}
+
+#[tokio::test]
+async fn a_primary_that_vanishes_from_a_cluster_is_left() {
+    loses_nothing_when_the_primary_gets(Signal::STOP, Redis::cluster(1, false).await).await;
 }
 
 #[tokio::test]
 async fn only_a_majority_of_sentinels_can_write_a_replica_off() {
-    let (mut group, target) = (Sentinels::start().await, Target::ok().await);
-    let ((_listener, api), _consumer) = tokio::join!(group.nodes[0].listener(&[]), group.nodes[0].consumer(&[]));
-    for port in [group.nodes[0].port, group.nodes[1].port, group.sentinels[0].0] {
+    let (mut group, target) = (Redis::watched(false).await, Target::ok().await);
+    let ((_listener, api), _consumer) = tokio::join!(group.listener(&[]), group.consumer(&[]));
+    for port in [group.servers[0].port, group.servers[1].port, group.sentinels[0].port] {
         let result = api.outcome_of(&format!("http://127.0.0.1:{port}"), &[STATUS]).await;
         assert_contains(text(&result["error"]), "Relayer's own store");
     }
 
-    group.sentinels[1..].iter_mut().for_each(|(_, sentinel)| sentinel.kill());
-    group.nodes[1].process.kill();
-    group.sentinels[0].1.prints("+sdown slave").await;
-    tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+    group.sentinels[1..].iter_mut().for_each(|sentinel| sentinel.process.kill());
+    group.servers[1].process.kill();
+    group.sentinels[0].process.prints("+sdown slave").await;
+    tokio::time::sleep(Duration::from_secs(1)).await;
     is_ready(&api, 503).await;
     api.offer(&target.url, &[], "refused").await.errors(503);
 
-    group.sentinels[1].1.restart();
+    group.sentinels[1].process.restart();
     is_ready(&api, 200).await;
     api.outcome_of(&target.url, &[STATUS]).await;
     assert_eq!(target.count(), 1);
@@ -67,11 +83,11 @@ async fn only_a_majority_of_sentinels_can_write_a_replica_off() {
 
 #[tokio::test]
 async fn min_replicas_holds_on_a_plain_url_and_a_demoted_primary_heals() {
-    let (system, target) = (System::with(&["--min-replicas", "1"], &[]).await, Target::ok().await);
-    system.redis.call::<()>(&["CONFIG", "SET", "repl-diskless-sync-delay", "0"]);
+    let (system, target) =
+        (System::on(Redis::single(&[]).await, &["--min-replicas", "1"], &[]).await, Target::ok().await);
     is_ready(&system.api, 503).await;
     system.listener.prints("0 of the 1 replicas").await;
-    let _replica = Redis::start(&["--replicaof", "127.0.0.1", &system.redis.port.to_string()]).await;
+    let _replica = Redis::single(&["--replicaof", "127.0.0.1", &system.redis.port.to_string()]).await;
     is_ready(&system.api, 200).await;
 
     system.redis.call::<()>(&["REPLICAOF", "127.0.0.1", &free_port().to_string()]);
@@ -83,13 +99,13 @@ async fn min_replicas_holds_on_a_plain_url_and_a_demoted_primary_heals() {
 
 #[tokio::test]
 async fn a_sentinel_url_that_cannot_work_says_why() {
-    let group = Sentinels::start().await;
+    let group = Redis::watched(false).await;
     let cases = [
-        (group.url.replace("/main", "/other"), "no primary named other"),
-        (group.url.replace("/main", ""), "must read"),
-        (group.url.replace("?sentinel_password=watch", ""), "need ?sentinel_password"),
-        (group.url.replace("p%40ss", "wrong-secret"), "refused the user or password"),
-        (format!("redis+sentinel://127.0.0.1:{}/main", group.nodes[0].port), "no sentinel"),
+        (group.relayer_url.replace("/main", "/other"), "no primary named other"),
+        (group.relayer_url.replace("/main", ""), "must read"),
+        (group.relayer_url.replace("?sentinel_password=watch", ""), "need ?sentinel_password"),
+        (group.relayer_url.replace("p%40ss", "wrong-secret"), "refused the user or password"),
+        (format!("redis+sentinel://127.0.0.1:{}/main", group.servers[0].port), "no sentinel"),
     ];
     for (url, cause) in cases {
         let refusal = Process::refusal(CONSUMER, &["--redis-url", &url]).await;

@@ -57,7 +57,7 @@ async fn responses_that_stall_leave_memory_for_other_lanes() {
 
 #[tokio::test]
 async fn lanes_take_turns_and_each_keeps_its_order() {
-    let redis = Redis::start(&[]).await;
+    let redis = Redis::start().await;
     let (_listener, api) = redis.listener(&[]).await;
     let (busy, quiet) = (Target::ok().await, Target::ok().await);
     let mut ids = Vec::new();
@@ -74,7 +74,7 @@ async fn lanes_take_turns_and_each_keeps_its_order() {
 
 #[tokio::test]
 async fn more_lanes_than_one_claim_looks_at_are_all_served() {
-    let redis = Redis::start(&[]).await;
+    let redis = Redis::start().await;
     let users: String = (0..300).map(|n| format!("[[users]]\nname = 'u{n}'\ntoken = 't{n}'\nrelay = true\n")).collect();
     let (config, target) = (File::with(users), Target::ok().await);
     let (_listener, api) = redis.listener(&["--config", config.path()]).await;

@@ -83,7 +83,7 @@ async fn filters_choose_events_and_bodies_can_be_left_out() {
 
 #[tokio::test]
 async fn consumers_share_one_cursor_and_events_are_trimmed_behind_it() {
-    let (redis, recorder, target) = (Redis::start(&[]).await, Recorder::new(), Target::ok().await);
+    let (redis, recorder, target) = (Redis::start().await, Recorder::new(), Target::ok().await);
     let config = File::with(recorder.entry("log", "", ""));
     let flags = ["--config", config.path()];
     let (_listener, api) = redis.listener(&flags).await;
@@ -99,7 +99,7 @@ async fn consumers_share_one_cursor_and_events_are_trimmed_behind_it() {
         Vec::from_iter(0..900)
     );
     let left: HashSet<_> = redis.keys().into_iter().collect();
-    assert_eq!(left, ["cursors", "handler:log", "usage"].map(Redis::key).into());
+    assert_eq!(left, ["cursors", "handler:log", "usage"].map(|name| redis.key(name)).into());
 
     let (written, commands) = (redis.info("aof_current_size"), redis.info("total_commands_processed"));
     until("many polls have run", async || redis.info("total_commands_processed") > commands + 600).await;
@@ -148,7 +148,7 @@ async fn a_program_that_keeps_dying_or_stays_silent_is_restarted() {
 
 #[tokio::test]
 async fn max_backlog_drops_the_oldest_and_counts_them() {
-    let (redis, target) = (Redis::start(&[]).await, Target::ok().await);
+    let (redis, target) = (Redis::start().await, Target::ok().await);
     let system = System::on(redis, &["--config", File::with(silent("capped", "max_backlog = 4")).path()], &[]).await;
     system.api.relay_many(10, &target.url, &[]).await;
     system.redis.drained().await;
@@ -172,12 +172,12 @@ async fn a_removed_handler_stays_removed_but_an_emptied_redis_learns_of_the_othe
     until("it is ready", async || system.api.get("/readyz").await.status == 200).await;
     system.api.outcome_of(&target.url, &[STATUS]).await;
     assert_eq!(system.api.get("/handlers").await.ok(), json!({"handlers": []}));
-    assert!(!system.redis.call::<bool>(&["EXISTS", &Redis::key("events")]));
+    assert!(!system.redis.call::<bool>(&["EXISTS", &system.redis.key("events")]));
 }
 
 #[tokio::test]
 async fn a_full_redis_names_the_handler_that_fills_it() {
-    let (redis, target) = (Redis::start(&["--maxmemory", "8mb"]).await, Target::ok().await);
+    let (redis, target) = (Redis::single(&["--maxmemory", "8mb"]).await, Target::ok().await);
     let system = System::on(redis, &["--config", File::with(silent("absent", "")).path()], &[]).await;
     let offer =
         async || Some(system.api.offer(&target.url, &[], vec![0; 500_000]).await).filter(|reply| reply.status != 200);
@@ -188,7 +188,7 @@ async fn a_full_redis_names_the_handler_that_fills_it() {
 
 #[tokio::test]
 async fn a_bad_entry_is_refused_and_registers_nothing() {
-    let redis = Redis::start(&[]).await;
+    let redis = Redis::start().await;
     for (keys, cause) in [
         ("type = 'kafka'", "the types are exec, mongodb, topic"),
         ("type = 'exec'", "missing field `command`"),
@@ -201,14 +201,17 @@ async fn a_bad_entry_is_refused_and_registers_nothing() {
         let config = File::with(format!("[[handlers]]\n{keys}"));
         for (program, flags) in [(LISTENER, &["--listen", "0"][..]), (CONSUMER, &[])] {
             assert_contains(
-                &Process::refusal(program, &[&["--redis-url", &redis.url, "--config", config.path()], flags].concat())
-                    .await,
+                &Process::refusal(
+                    program,
+                    &[&["--redis-url", &redis.relayer_url, "--config", config.path()], flags].concat(),
+                )
+                .await,
                 cause,
             );
         }
     }
     let refusal =
-        Process::refusal(CONSUMER, &["--redis-url", &redis.url, "--mongo-url", "mongo://ann:hunter2@x"]).await;
+        Process::refusal(CONSUMER, &["--redis-url", &redis.relayer_url, "--mongo-url", "mongo://ann:hunter2@x"]).await;
     assert!(refusal.contains("--mongo-url must read") && !refusal.contains("hunter2"));
     assert_eq!(redis.keys(), [""; 0]);
 }

@@ -168,7 +168,7 @@ async fn no_credential_is_in_any_document() {
 
 #[tokio::test]
 async fn the_database_collections_and_lifetime_can_be_chosen() {
-    let (mongo, redis) = (Mongo::start().await, Redis::start(&[]).await);
+    let (mongo, redis) = (Mongo::start().await, Redis::start().await);
     let url = format!("{}/audit", mongo.url);
     let flags = ["--mongo-url", &url, "--mongo-states", "steps", "--mongo-errors", "faults"];
     let mut system = System::on(redis, &flags, &[&flags[..], &["--history-ttl", "1h"]].concat()).await;

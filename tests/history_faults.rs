@@ -79,7 +79,21 @@ async fn a_replayed_batch_makes_no_second_document() {
     system.api.handler_with_backlog("mongodb", 0).await;
 
     mongo.database("relayer").await.collection::<()>("states").delete_many(doc! {"state": "processing"}).await.unwrap();
-    system.redis.call::<()>(&["HSET", &Redis::key("cursors"), "mongodb", "0"]);
+    system.redis.call::<()>(&["HSET", &system.redis.key("cursors"), "mongodb", "0"]);
     system.api.handler_with_backlog("mongodb", 0).await;
     assert_eq!(mongo.find("states", doc! {}).await.len(), 30);
+}
+
+#[tokio::test]
+async fn history_goes_on_after_its_link_has_stalled() {
+    let (mongo, target) = (Mongo::start().await, Target::ok().await);
+    let link = Proxy::to(mongo.port).await;
+    let through_link = format!("mongodb://127.0.0.1:{}", link.port);
+    let System { api, .. } = &System::with(&["--mongo-url", &mongo.url], &["--mongo-url", &through_link]).await;
+    api.history(&api.relay(&target.url, &[]).await, 3).await;
+
+    link.line.send_replace(Line::Stalled);
+    let id = api.relay(&target.url, &[]).await;
+    link.line.send_replace(Line::Whole);
+    api.history(&id, 3).await;
 }

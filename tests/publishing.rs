@@ -106,7 +106,7 @@ async fn a_publish_that_would_make_too_many_copies_is_refused() {
 
 #[tokio::test]
 async fn a_full_redis_refuses_publishes_and_can_still_be_polled() {
-    let System { api, .. } = &System::on(Redis::start(&["--maxmemory", "8mb"]).await, &[], &[]).await;
+    let System { api, .. } = &System::on(Redis::single(&["--maxmemory", "8mb"]).await, &[], &[]).await;
     let (channel, mut accepted) = (api.channel("t", "c", json!({})).await, 0);
     while accepted < 100 && api.try_publish("t", "x".repeat(200_000)).await.status == 200 {
         accepted += 1;
@@ -147,7 +147,7 @@ async fn a_stream_is_live_and_says_what_it_missed() {
     assert_eq!(stream.next().await.1["data"], 4);
     drop((stream, stalled));
     until("Redis sends no copies", async || {
-        fleet.redis.call::<(String, u32)>(&["PUBSUB", "NUMSUB", &Redis::key("live")]).1 == 0
+        fleet.redis.call::<(String, u32)>(&["PUBSUB", "NUMSUB", &fleet.redis.key("live")]).1 == 0
     })
     .await;
 }

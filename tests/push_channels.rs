@@ -38,7 +38,7 @@ async fn a_mended_webhook_gets_the_backlog_at_once() {
     fleet.a.channel("t", "c", json!({"webhook": broken.url, "retry": "1h"})).await;
     fleet.a.publish_all("t", 0..3).await;
     broken.first().await;
-    until("the retry is set", async || !fleet.redis.call::<bool>(&["EXISTS", &Redis::key("leases")])).await;
+    until("the retry is set", async || !fleet.redis.call::<bool>(&["EXISTS", &fleet.redis.key("leases")])).await;
     fleet.b.try_channel("t", "c", json!({"webhook": mended.url})).await.ok();
     mended.gets(3).await;
     assert_eq!(mended.numbers(), [0, 1, 2]);

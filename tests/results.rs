@@ -33,7 +33,7 @@ async fn a_one_way_job_and_an_unknown_id_have_no_result() {
 
 #[tokio::test]
 async fn an_unfinished_job_shows_its_state_and_wait_holds_the_call() {
-    let (redis, target) = (Redis::start(&[]).await, Target::always(Act::Hold).await);
+    let (redis, target) = (Redis::start().await, Target::always(Act::Hold).await);
     let (_listener, api) = redis.listener(&[]).await;
     let id = api.relay(&target.url, &[BODY]).await;
     let pending = json!({"id": id, "topic": "undefined", "state": "pending", "attempts": 0});

@@ -2,7 +2,7 @@ use crate::harness::*;
 
 #[tokio::test]
 async fn a_flag_beats_a_variable_which_beats_the_file() {
-    let (redis, address) = (Redis::start(&[]).await, format!("127.0.0.1:{}", free_port()));
+    let (redis, address) = (Redis::single(&[]).await, format!("127.0.0.1:{}", free_port()));
     let config = File::with(format!(
         "\u{feff}redis_url = '{}'\r\n\r\nLISTEN = ' {address} '\r\nmax-body = 1\r\nmax_retries = 1\r\nlease = '5s'\r\n\
          allow_anonymous = true\r\nallow_target = ['a', 'b']\r\ntoken = ''\r\n",

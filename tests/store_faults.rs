@@ -8,7 +8,7 @@ async fn is_ready(api: &Api) -> bool {
 
 #[tokio::test]
 async fn while_redis_is_away_relays_get_503_and_then_all_recovers() {
-    let (mut system, target) = (System::start().await, Target::ok().await);
+    let (mut system, target) = (System::single().await, Target::ok().await);
     assert!(is_ready(&system.api).await);
     system.redis.process.kill();
 
@@ -31,8 +31,10 @@ async fn while_redis_is_away_relays_get_503_and_then_all_recovers() {
 async fn an_outage_longer_than_the_lease_repeats_no_delivery() {
     for freezes in [false, true] {
         let flags = ["--lease", "1s"];
-        let (mut system, target) =
-            (System::with(&["--redis-timeout", "1s"], &flags).await, Target::always(Act::Hold).await);
+        let (mut system, target) = (
+            System::on(Redis::single(&[]).await, &["--redis-timeout", "1s"], &flags).await,
+            Target::always(Act::Hold).await,
+        );
         let _second = system.redis.consumer(&flags).await;
         let ids = system.api.relay_many(20, &target.url, &[STATUS]).await;
         target.gets(20).await;
@@ -58,7 +60,7 @@ async fn an_outage_longer_than_the_lease_repeats_no_delivery() {
 
 #[tokio::test]
 async fn flushed_scripts_and_cut_connections_lose_and_repeat_nothing() {
-    let (system, target) = (System::start().await, Target::ok().await);
+    let (system, target) = (System::single().await, Target::ok().await);
     let load = Load::start(&system.api, &[("x-relayer-host", &target.url)]);
     for _ in 0..10 {
         load.accepts(50).await;
@@ -74,7 +76,7 @@ async fn flushed_scripts_and_cut_connections_lose_and_repeat_nothing() {
 
 #[tokio::test]
 async fn a_full_redis_refuses_new_work_and_still_drains() {
-    let (redis, target) = (Redis::start(&["--maxmemory", "12mb"]).await, Target::ok().await);
+    let (redis, target) = (Redis::single(&["--maxmemory", "12mb"]).await, Target::ok().await);
     let (_listener, api) = redis.listener(&[]).await;
     let mut accepted = 0;
     let refused = loop {
@@ -95,7 +97,7 @@ async fn a_full_redis_refuses_new_work_and_still_drains() {
 
 #[tokio::test]
 async fn past_its_limit_redis_drains_one_way_jobs_and_holds_those_that_store() {
-    let redis = Redis::start(&[]).await;
+    let redis = Redis::single(&[]).await;
     let (_listener, api) = redis.listener(&[]).await;
     let (one_way, kept) = (Target::ok().await, Target::ok().await);
     let id = api.relay(&kept.url, &[BODY]).await;
@@ -111,7 +113,7 @@ async fn past_its_limit_redis_drains_one_way_jobs_and_holds_those_that_store() {
 
 #[tokio::test]
 async fn large_responses_wait_for_room_instead_of_overfilling_redis() {
-    let redis = Redis::start(&["--maxmemory", "16mb"]).await;
+    let redis = Redis::single(&["--maxmemory", "16mb"]).await;
     let system = System::on(redis, &[], &["--result-ttl", "1s"]).await;
     let target = Target::always(Act::After(Duration::from_millis(500), Box::new(Act::body(vec![b'x'; 1 << 20])))).await;
     system.api.relay_many(50, &target.url, &[BODY]).await;
@@ -130,10 +132,10 @@ async fn large_responses_wait_for_room_instead_of_overfilling_redis() {
 
 #[tokio::test]
 async fn a_redis_that_could_lose_or_misread_jobs_is_refused_at_start() {
-    let evicting = Redis::start(&["--maxmemory-policy", "allkeys-lru"]).await;
-    let newer = Redis::start(&[]).await;
-    newer.call::<()>(&["HSET", &Redis::key("format"), "version", "2"]);
-    let locked = Redis::start(&["--requirepass", "right"]).await;
+    let evicting = Redis::single(&["--maxmemory-policy", "allkeys-lru"]).await;
+    let newer = Redis::single(&[]).await;
+    newer.call::<()>(&["HSET", &newer.key("format"), "version", "2"]);
+    let locked = Redis::single(&["--requirepass", "right"]).await;
     let cases = [
         (evicting.url.clone(), "allkeys-lru can delete accepted jobs"),
         (newer.url.clone(), "format 2"),
@@ -152,18 +154,18 @@ async fn a_redis_that_could_lose_or_misread_jobs_is_refused_at_start() {
 
 #[tokio::test]
 async fn corrupt_records_do_not_stop_their_lane() {
-    let (redis, target) = (Redis::start(&[]).await, Target::ok().await);
+    let (redis, target) = (Redis::single(&[]).await, Target::ok().await);
     let (_listener, api) = redis.listener(&[]).await;
     let mut ids = Vec::new();
     for _ in 0..5 {
         ids.push(api.relay(&target.url, &[BODY]).await);
     }
-    let key = |kind: &str, index: usize| Redis::key(&format!("{kind}:{}", ids[index]));
+    let key = |kind: &str, index: usize| redis.key(&format!("{kind}:{}", ids[index]));
     redis.call::<()>(&["SET", &key("job", 0), "garbage"]);
     redis.call::<()>(&["DEL", &key("job", 1), &key("job", 2)]);
     redis.call::<()>(&["RPUSH", &key("job", 2), "wrong type"]);
     redis.call::<()>(&["SET", &key("result", 3), "wrong type"]);
-    redis.call::<()>(&["LPUSH", &Redis::key(&format!("lane:admin/{}", target.url)), "not a ticket"]);
+    redis.call::<()>(&["LPUSH", &redis.key(&format!("lane:admin/{}", target.url)), "not a ticket"]);
 
     let _consumer = redis.consumer(&[]).await;
     assert_eq!(api.result(&ids[4]).await["state"], "completed");
@@ -174,7 +176,7 @@ async fn corrupt_records_do_not_stop_their_lane() {
 
 #[tokio::test]
 async fn namespaces_do_not_see_each_other() {
-    let (system, target) = (System::start().await, Target::ok().await);
+    let (system, target) = (System::single().await, Target::ok().await);
     let (_listener, other) = system.redis.listener(&["--namespace", "other"]).await;
     let theirs = other.relay(&target.url, &[STATUS]).await;
     system.api.outcome_of(&target.url, &[STATUS]).await;
@@ -183,4 +185,17 @@ async fn namespaces_do_not_see_each_other() {
 
     let _consumer = system.redis.consumer(&["--namespace", "other"]).await;
     assert_eq!(other.result(&theirs).await["state"], "completed");
+}
+
+#[tokio::test]
+async fn an_emptied_redis_is_marked_again_and_work_goes_on() {
+    let (System { api, redis, .. }, target) = (&System::single().await, Target::ok().await);
+    api.channel("t", "c", json!({"webhook": target.url})).await;
+    redis.call::<()>(&["FLUSHALL"]);
+    until("it has its format again", async || redis.call(&["EXISTS", &redis.key("format")])).await;
+    until("it is ready", async || is_ready(api).await).await;
+    api.channel("t", "c", json!({"webhook": target.url})).await;
+    api.publish("t", 1).await;
+    assert_eq!(api.outcome_of(&target.url, &[STATUS]).await["state"], "completed");
+    target.gets(2).await;
 }

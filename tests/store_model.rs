@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use clap::Parser;
 use relayer_shared::{
-    id::{Id, random_token},
+    id::{Id, Partition, random_token},
     job::{Job, Mode, Source},
     lane::Lane,
     outcome::{Outcome, State},
@@ -90,7 +90,7 @@ impl Model {
     }
 
     async fn enqueue(&mut self) {
-        let (lane, id) = (self.random.usize(..LANES.len()), Id::new(self.store.partition()));
+        let (lane, id) = (self.random.usize(..LANES.len()), self.store.new_id());
         let (name, most) = LANES[lane];
         let (start, place) = match self.random.u8(..10) {
             0 => (Start::After(HOUR), Place::Parked),
@@ -106,7 +106,7 @@ impl Model {
         let (token, slots): (Arc<str>, _) = (random_token().into(), self.random.usize(2..20));
         let (claimant, capacity) =
             (Claimant { name: "model".into(), lease: HOUR }, Capacity::new(Holding { slots, bytes: 1 << 20 }));
-        let claim = self.store.claim(&token, &claimant, &capacity).await.unwrap();
+        let claim = self.store.claim(Partition(0), &token, &claimant, &capacity).await.unwrap();
         assert!(claim.jobs.len() <= slots);
         for claimed in claim.jobs {
             let index = self.jobs.iter().position(|entry| entry.id == claimed.ticket.id).unwrap();
@@ -152,17 +152,17 @@ impl Model {
             parent: None,
             events: Vec::new(),
         };
-        assert_eq!(self.store.settle(&[settlement], HOUR).await.unwrap(), usize::from(!is_current));
+        assert_eq!(self.store.settle(Partition(0), &[settlement], HOUR).await.unwrap(), usize::from(!is_current));
     }
 
     async fn end_lease(&mut self, token: Arc<str>, has_crashed: bool) {
         let held = self.jobs.iter_mut().filter(|entry| entry.place == Place::Leased(token.clone()));
         let count = held.map(|entry| entry.place = Place::Waiting).count();
         let returned = if has_crashed {
-            let now = self.store.renew(&[token], Millis(0), 0).await.unwrap().time;
-            self.store.renew(&[], HOUR, now + 1).await.unwrap().rescued
+            let now = self.store.renew(Partition(0), &[token], Millis(0), 0).await.unwrap().time;
+            self.store.renew(Partition(0), &[], HOUR, now + 1).await.unwrap().rescued
         } else {
-            self.store.hand_back(&[token]).await.unwrap()
+            self.store.hand_back(Partition(0), &[token]).await.unwrap()
         };
         assert_eq!(returned, count);
     }
@@ -227,7 +227,7 @@ impl Model {
 
 #[tokio::test]
 async fn no_job_is_lost_or_ends_twice_and_no_limit_is_passed() {
-    let (redis, mut ends) = (Redis::start(&["--appendfsync", "no"]).await, BTreeMap::new());
+    let (redis, mut ends) = (Redis::single(&["--appendfsync", "no"]).await, BTreeMap::new());
     for seed in 0..8 {
         let flags = Flags::parse_from(["model", "--redis-url", &redis.url, "--namespace", &format!("seed-{seed}")]);
         let store = Store::open(&flags.settings, &[], Vec::new()).await.unwrap();

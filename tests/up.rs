@@ -120,7 +120,7 @@ async fn a_data_folder_in_use_is_refused() {
 
 #[tokio::test]
 async fn with_a_redis_url_it_starts_no_redis_and_prints_no_password() {
-    let (redis, target) = (Redis::start(&["--requirepass", "hunter2"]).await, Target::ok().await);
+    let (redis, target) = (Redis::single(&["--requirepass", "hunter2"]).await, Target::ok().await);
     let up = Up::start(&["--redis-url", &redis.url.replace("//", "//:hunter2@")]).await;
     assert_eq!(up.api.outcome_of(&target.url, &[STATUS]).await["state"], "completed");
     assert!(!up.data.path().join("redis").exists() && !up.process.output().contains("hunter2"));
@@ -154,7 +154,7 @@ async fn it_keeps_history_in_a_private_mongod_that_ends_with_it() {
 
 #[tokio::test]
 async fn without_a_working_mongod_it_says_so_and_relays() {
-    let (redis, target, programs) = (Redis::start(&[]).await, Target::ok().await, TempDir::new().unwrap());
+    let (redis, target, programs) = (Redis::single(&[]).await, Target::ok().await, TempDir::new().unwrap());
     let (flags, path) = (["--redis-url", &redis.url], [("PATH", programs.path().to_str().unwrap())]);
     for reason in ["mongod is not installed", "mongod did not start"] {
         let up = Up::with_env(&flags, &path).await;
@@ -167,7 +167,7 @@ async fn without_a_working_mongod_it_says_so_and_relays() {
 
 #[tokio::test]
 async fn it_retires_a_handler_that_nothing_is_configured_with() {
-    let redis = Redis::start(&[]).await;
+    let redis = Redis::single(&[]).await;
     let handler = |name| File::with(format!("[[handlers]]\ntype = 'exec'\nname = '{name}'\ncommand = 'cat'"));
     redis.consumer(&["--config", handler("gone").path()]).await.terminate().await;
     let _other = redis.consumer(&["--config", handler("elsewhere").path()]).await;

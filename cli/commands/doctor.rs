@@ -44,18 +44,24 @@ impl Doctor {
     }
 
     async fn redis(&self) -> anyhow::Result<Vec<(&'static str, Finding)>> {
-        let checkup = Store::open(&self.shared, &[], Vec::new()).await?.checkup().await?;
-        let consumers = match checkup.consumers {
+        let primaries = Store::open(&self.shared, &[], Vec::new()).await?.checkup().await?;
+        let mut findings = Vec::new();
+        for checkup in &primaries {
+            let Checkup { version, address, partitions, .. } = checkup;
+            let share = if *partitions > 1 { format!(", with {partitions} partitions") } else { String::new() };
+            findings.extend([
+                ("Redis", Fine(format!("version {version} at {address}{share}"))),
+                ("persistence", persistence(checkup)),
+                ("memory", memory(checkup)),
+                ("replicas", replicas(checkup)),
+            ]);
+        }
+        let consumers = match primaries.iter().map(|checkup| checkup.consumers).min().unwrap_or(0) {
             0 => Fault(format!("none is running in the namespace {}; start relayer-consumer", self.shared.namespace)),
             count => Fine(format!("{count} running")),
         };
-        Ok(vec![
-            ("Redis", Fine(format!("version {}", checkup.version))),
-            ("persistence", persistence(&checkup)),
-            ("memory", memory(&checkup)),
-            ("replicas", replicas(&checkup)),
-            ("consumers", consumers),
-        ])
+        findings.push(("consumers", consumers));
+        Ok(findings)
     }
 
     async fn mongo(&self) -> Finding {

@@ -1,6 +1,6 @@
-//! Feeds one handler its events. Consumers take turns, so that it gets them in order.
+//! Feeds one handler its events. Consumers take turns, so that it gets each partition's in order.
 
-use std::{pin::pin, time::Duration};
+use std::{collections::VecDeque, pin::pin, time::Duration};
 
 use relayer_handlers::{Configured, Event};
 use relayer_shared::{
@@ -9,7 +9,7 @@ use relayer_shared::{
     store::{Hint, Store, Turn},
     units::Millis,
 };
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tokio_retry::strategy::ExponentialBackoff;
 use tokio_util::sync::CancellationToken;
 
@@ -39,7 +39,7 @@ pub struct Feeder {
 
 impl Feeder {
     pub fn new(store: Store, configured: Configured, mask: Mask, lease: Millis) -> Self {
-        let turn = Turn { handler: configured.name.clone(), token: random_token() };
+        let turn = Turn { partition: store.partitions().home, handler: configured.name.clone(), token: random_token() };
         Self {
             store,
             configured,
@@ -66,17 +66,34 @@ impl Feeder {
         let backoff = ExponentialBackoff::from_millis(2).factor(50).max_delay(LONGEST_BACKOFF);
         let (mut events, mut waits) = (self.store.watch(Hint::Events, None), None);
         let mut reported_at: Option<Instant> = None;
+        let (mut due, mut poll_at, mut is_last_call) = (VecDeque::new(), Instant::now(), false);
         loop {
-            let is_last_call = closing.is_cancelled();
-            events.take_hint();
-            match self.feed_batch().await {
-                Ok(true) if waits.take().is_some() => {
-                    tracing::info!(handler = self.turn.handler, "a handler works again")
+            let mut hinted = events.take_hints();
+            if poll_at <= Instant::now() || closing.is_cancelled() && !is_last_call {
+                (poll_at, is_last_call) = (Instant::now() + POLL, closing.is_cancelled());
+                hinted = self.store.partitions().all().collect();
+            }
+            hinted.retain(|partition| !due.contains(partition));
+            due.extend(hinted);
+            let Some(partition) = due.pop_front() else {
+                if is_last_call {
+                    return;
                 }
-                Ok(true) => {}
-                _ if is_last_call => return,
-                Ok(false) => _ = closing.run_until_cancelled(timeout(POLL, events.hinted())).await,
+                closing.run_until_cancelled(timeout_at(poll_at, events.hinted())).await;
+                continue;
+            };
+            self.turn.partition = partition;
+            match self.feed_batch().await {
+                Ok(false) => {}
+                Ok(true) => {
+                    due.push_back(partition);
+                    if waits.take().is_some() {
+                        tracing::info!(handler = self.turn.handler, "a handler works again");
+                    }
+                }
+                Err(_) if is_last_call => return,
                 Err(error) => {
+                    due.push_back(partition);
                     let text = format!("handler {} failed, and will be tried again: {error:#}", self.turn.handler);
                     if waits.is_none() && reported_at.is_none_or(|at| at.elapsed() >= REPORT_INTERVAL) {
                         reported_at = Some(Instant::now());

@@ -5,7 +5,11 @@ use std::{
     time::Duration,
 };
 
-use relayer_shared::{id::random_token, store::Store, units::Millis};
+use relayer_shared::{
+    id::{Partition, random_token},
+    store::Store,
+    units::Millis,
+};
 use tokio::time::{Instant, sleep};
 
 const LONGEST_RENEWAL_GAP: Duration = Duration::from_secs(1);
@@ -35,14 +39,14 @@ impl Leases {
 
     /// While Redis is away nobody can renew, and that is no crash. So we judge others only after a whole lease of
     /// unbroken contact, and by the time of our previous renewal, since this one may be held up on its way.
-    pub async fn keep_alive(self: Arc<Self>, store: Store, lease: Millis) {
+    pub async fn keep_alive(self: Arc<Self>, store: Store, partition: Partition, lease: Millis) {
         let gap = (lease.duration() / 4).min(LONGEST_RENEWAL_GAP);
         let calm = lease.duration().max(SHORTEST_CALM);
         let (mut in_contact_since, mut previous_time) = (Instant::now(), 0);
         loop {
             let asked = Instant::now();
             let missed_before = if in_contact_since.elapsed() >= calm { previous_time } else { 0 };
-            match store.renew(&self.tokens(), lease, missed_before).await {
+            match store.renew(partition, &self.tokens(), lease, missed_before).await {
                 Ok(renewal) => {
                     if renewal.rescued > 0 {
                         tracing::warn!(jobs = renewal.rescued, "took back the jobs of a consumer whose lease ran out");

@@ -3,6 +3,7 @@
 mod attempt;
 mod channels;
 mod clients;
+mod desk;
 mod dispatch;
 mod egress;
 mod failure;
@@ -12,6 +13,7 @@ mod leases;
 mod mqtt;
 mod outgoing;
 mod settings;
+mod trip;
 mod upkeep;
 mod verdict;
 mod work;
@@ -20,10 +22,10 @@ use std::sync::Arc;
 
 use attempt::Courier;
 use clients::Clients;
+use desk::Desk;
 use dispatch::Dispatcher;
 use egress::Guard;
 use handling::Feeder;
-use leases::Leases;
 pub use mqtt::BridgeEntry;
 use mqtt::{Bridge, Broker};
 use relayer_handlers::{Handlers, mongo::Database};
@@ -31,13 +33,14 @@ use relayer_shared::{
     budget::Budget,
     open_files,
     signing::Keyring,
-    store::{Capacity, Hint, Holding, Publisher, Store},
+    store::{Hint, Holding, Publisher, Store},
     target,
     tls::Trust,
 };
 pub use settings::Settings;
 use tokio::task::JoinSet;
-use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
+use tokio_util::sync::CancellationToken;
+use trip::Traveller;
 use work::Worker;
 
 pub struct Config {
@@ -74,8 +77,7 @@ pub async fn start(
     let half = shared.max_buffered.0 / 2;
     let courier = Courier::new(clients, Budget::new(half), settings.max_response.0);
     let slots = open_files::reserve(settings.concurrency as usize, "--concurrency");
-    let capacity = Capacity::new(Holding { slots, bytes: half });
-    let leases = Arc::new(Leases::default());
+
     let publisher = Publisher::start(store.clone());
     let mut companions = JoinSet::new();
     for broker in brokers {
@@ -86,19 +88,23 @@ pub async fn start(
     }
     tracing::info!(concurrency = slots, "consuming");
 
-    let renewing = AbortOnDropHandle::new(tokio::spawn(leases.clone().keep_alive(store.clone(), settings.lease)));
-    let tidying = AbortOnDropHandle::new(tokio::spawn(upkeep::run(store.clone(), settings.clone())));
-    let ticking = AbortOnDropHandle::new(tokio::spawn(upkeep::tick_schedules(store.clone())));
+    let (desks, mut chores): (Vec<_>, _) = (store.partitions().all().map(Desk::new).collect(), JoinSet::new());
+    chores.spawn(upkeep::run(store.clone(), settings.clone()));
+    for Desk { partition, leases, .. } in &desks {
+        chores.spawn(leases.clone().keep_alive(store.clone(), *partition, settings.lease));
+        chores.spawn(upkeep::tick_schedules(store.clone(), *partition));
+    }
     let drained = CancellationToken::new();
     let feeder = |handler| Feeder::new(store.clone(), handler, shared.mask(), settings.lease).run(drained.clone());
     companions.extend(configured.into_iter().map(feeder));
     let worker = Worker { courier, keyring, store: store.clone(), publisher, stopping: stopping.clone() };
-    let dispatcher = Dispatcher::new(store, settings.lease, shared, Arc::new(worker), leases, capacity);
+    let dispatcher =
+        Dispatcher::new(Traveller::new(store, settings.lease, shared), worker, desks, Holding { slots, bytes: half });
     let drain_timeout = shared.drain_timeout.duration();
     Ok(async move {
         dispatcher.run(stopping, drain_timeout).await;
         drained.cancel();
         companions.join_all().await;
-        drop((renewing, tidying, ticking));
+        drop(chores);
     })
 }

@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use relayer_shared::{
+    id::Partition,
     store::{HandlerStatus, Store},
     units::Millis,
 };
@@ -16,8 +17,20 @@ const WARNING_INTERVAL: Duration = Duration::from_secs(30);
 /// The store logs its own outages, and the next round tries again.
 pub async fn run(store: Store, settings: Settings) {
     let (mut warned_at, mut reported_at) = (None::<Instant>, None::<Instant>);
+    let mut dead_bytes = vec![0; store.partitions().all().len()];
     loop {
-        if let Ok(dropped @ 1..) = store.trim_dead_letters(settings.dead_ttl, settings.max_dead).await {
+        let _ = store.save_values().await;
+        let mut dropped = 0;
+        for partition in store.partitions().all() {
+            let Ok(count) =
+                store.trim_dead_letters(partition, settings.dead_ttl, settings.max_dead, &mut dead_bytes).await
+            else {
+                continue;
+            };
+            dropped += count;
+            let _ = store.lapse_lanes(partition, settings.lane_idle).await;
+        }
+        if dropped > 0 {
             let text = format!("dead letters passed their byte budget (--max-dead); dropped the oldest {dropped}");
             // As an event it may lead to the next dead letter, so it is one only now and then.
             if reported_at.is_none_or(|at| at.elapsed() >= WARNING_INTERVAL) {
@@ -27,8 +40,6 @@ pub async fn run(store: Store, settings: Settings) {
                 tracing::warn!("{text}");
             }
         }
-        let _ = store.save_values().await;
-        let _ = store.lapse_lanes(settings.lane_idle).await;
         let handlers = store.tidy_handlers().await.unwrap_or_default();
         if warned_at.is_none_or(|at| at.elapsed() >= WARNING_INTERVAL) {
             for handler in handlers.iter().filter(|handler| handler.lag >= WORRYING_LAG) {
@@ -40,9 +51,9 @@ pub async fn run(store: Store, settings: Settings) {
     }
 }
 
-pub async fn tick_schedules(store: Store) {
+pub async fn tick_schedules(store: Store, partition: Partition) {
     loop {
-        let pause = store.tick_schedules().await.ok().flatten();
+        let pause = store.tick_schedules(partition).await.ok().flatten();
         tokio::time::sleep(pause.unwrap_or(INTERVAL).min(INTERVAL)).await;
     }
 }

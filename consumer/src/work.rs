@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use relayer_shared::{
+    id::Partition,
     job::{Job, PREVIEW_BYTES, Source},
     outcome::Outcome,
     policy::Persistence,
@@ -30,13 +31,14 @@ pub struct Worker {
 
 /// What the jobs of one claim have in common.
 pub struct Terms {
+    pub partition: Partition,
     pub lease: Arc<Lease>,
     pub is_recorded: bool,
     pub catalog: CatalogVersion,
 }
 
 impl Worker {
-    pub async fn run(self: Arc<Self>, terms: Arc<Terms>, Claimed { ticket, mut job }: Claimed) -> Finished {
+    pub async fn run(&self, terms: Arc<Terms>, Claimed { ticket, mut job }: Claimed) -> Finished {
         let decision = match &mut job {
             Err(corrupt) => Decision::failed(corrupt.to_string()),
             Ok(_) if ticket.crashes >= Ticket::FATAL_CRASHES => {

@@ -26,8 +26,7 @@ impl Handler for ToTopic {
     async fn handle(&mut self, events: &[Event]) -> anyhow::Result<()> {
         let Some((store, publisher)) = &self.0 else { return Ok(()) };
         let is_our_echo = |event: &&Event| event.task.as_ref().is_some_and(|task| task.began_as_event);
-        let messages =
-            events.iter().filter(|event| !is_our_echo(event)).map(|event| message(Id::new(store.partition()), event));
+        let messages = events.iter().filter(|event| !is_our_echo(event)).map(|event| message(store.new_id(), event));
         let groups: Vec<_> = messages.map(|message| Ok(vec![message?])).collect::<anyhow::Result<_>>()?;
         publisher.publish_in_order(&groups, Origin::Internal, ENDLESS, &Default::default()).await?;
         Ok(())

@@ -7,6 +7,12 @@ use uuid::Uuid;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Partition(pub u8);
 
+impl Partition {
+    pub fn index(self) -> usize {
+        self.0.into()
+    }
+}
+
 /// Names a job, a message or a channel: a random UUID whose last byte is its partition.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Id(Uuid);

@@ -56,6 +56,14 @@ impl Lane {
         self.0.split('/').next().unwrap_or_default()
     }
 
+    pub fn is_of_channel(&self) -> bool {
+        self.0.split('/').nth(1) == Some("channels")
+    }
+
+    pub fn is_for_callbacks(&self) -> bool {
+        self.0.split('/').nth(1) == Some("callbacks")
+    }
+
     pub fn as_str(&self) -> &str {
         &self.0
     }

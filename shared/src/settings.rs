@@ -10,13 +10,17 @@ use crate::{
 #[derive(Clone, Debug, clap::Args)]
 #[group(id = "shared-settings")]
 pub struct Settings {
-    /// Where Redis is: redis://, rediss://, redis+unix:// or redis+sentinel://.
-    /// Without it `relayer up` runs a private Redis, and the
-    /// other commands use redis://127.0.0.1:6379
+    /// Where Redis is: redis://, rediss://, redis+unix://, redis+sentinel:// or redis+cluster://. Without it
+    /// `relayer up` runs a private Redis, and the other commands use redis://127.0.0.1:6379
     #[arg(long, value_name = "URL")]
     pub redis_url: Option<Secret>,
 
-    /// The fewest replicas that must have a write before it is acknowledged. With Sentinel, all that are in sync must too
+    /// How many parts the jobs are spread over: by default 16 on a Cluster, and else 1. Its first use fixes it
+    #[arg(long, value_name = "COUNT", value_parser = clap::value_parser!(u8).range(1..=128))]
+    pub partitions: Option<u8>,
+
+    /// The fewest replicas that must have a write before it is acknowledged. With Sentinel or Cluster, all that are in
+    /// sync must too
     #[arg(long, default_value = "0", value_name = "COUNT")]
     pub min_replicas: u8,
 

@@ -1,11 +1,15 @@
 mod api;
 mod beacon;
+mod cluster;
 mod crew;
+mod identity;
 mod load;
 mod mongo_server;
 mod mosquitto;
 mod mpss;
 mod process;
+mod proxy;
+mod redis;
 mod redis_server;
 mod sentinels;
 mod target;
@@ -17,16 +21,19 @@ use std::{
     time::{Duration, Instant},
 };
 
+pub use self::redis::Redis;
 pub use api::{Api, Headers};
 pub use beacon::{Beacon, Pack};
 pub use crew::Crew;
+pub use identity::Identity;
 pub use load::Load;
 pub use mongo_server::Mongo;
 pub use mosquitto::Mosquitto;
 pub use process::{CONSUMER, LISTENER, Process, RELAYER};
-pub use redis_server::Redis;
+pub use proxy::{Line, Proxy};
+pub use redis_server::Server;
 pub use rustix::process::Signal;
-pub use sentinels::Sentinels;
+pub use sentinels::Sentinel;
 pub use serde_json::{Value, json};
 pub use target::{Act, Received, Target};
 pub use topics::{Fleet, numbers};
@@ -77,8 +84,12 @@ impl System {
         Self::with(&[], &[]).await
     }
 
+    pub async fn single() -> Self {
+        Self::on(Redis::single(&[]).await, &[], &[]).await
+    }
+
     pub async fn with(listener_flags: &[&str], consumer_flags: &[&str]) -> Self {
-        Self::on(Redis::start(&[]).await, listener_flags, consumer_flags).await
+        Self::on(Redis::start().await, listener_flags, consumer_flags).await
     }
 
     pub async fn on(redis: Redis, listener_flags: &[&str], consumer_flags: &[&str]) -> Self {

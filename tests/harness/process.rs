@@ -52,6 +52,11 @@ impl Process {
         until(&format!("it prints {text:?}"), async || self.output.lock().unwrap().contains(text)).await;
     }
 
+    pub fn resident_kib(&self) -> u64 {
+        let output = Command::new("ps").args(["-o", "rss=", "-p", &self.child.id().to_string()]).output().unwrap();
+        str::from_utf8(&output.stdout).unwrap().trim().parse().unwrap()
+    }
+
     pub fn signal(&self, signal: Signal) {
         kill_process(Pid::from_child(&self.child), signal).unwrap();
     }

@@ -1,33 +1,56 @@
-use redis::FromRedisValue;
+use std::sync::LazyLock;
+
+use redis::{FromRedisValue, RedisResult};
 use tempfile::TempDir;
 
-use super::{Api, CONSUMER, LISTENER, Process, free_port, until};
+use super::{Identity, Process, free_port};
 
-/// A durable Redis for one test.
-pub struct Redis {
+/// Every server lets this user in, as a URL has it.
+pub const LOGIN: &str = "relayer:p%40ss@";
+/// What [`Server::with`] serves TLS with.
+static REDIS_IDENTITY: LazyLock<Identity> = LazyLock::new(Identity::new);
+
+/// One durable `redis-server`.
+pub struct Server {
     pub url: String,
-    /// What its listeners and consumers are given.
-    pub relayer_url: String,
     pub port: u16,
+    /// The one that it gives out, which has TLS if it serves that.
+    pub public_port: u16,
     pub process: Process,
-    _data: TempDir,
+    pub data: TempDir,
 }
 
-impl Redis {
+impl Server {
     pub fn program() -> String {
         std::env::var("TEST_REDIS_SERVER").unwrap_or("redis-server".to_owned())
     }
 
-    pub async fn start(flags: &[&str]) -> Self {
-        let (port, data) = (free_port(), TempDir::new().unwrap());
-        let (port_text, folder) = (port.to_string(), data.path().to_str().unwrap());
-        let durable = ["--appendonly", "yes", "--appendfsync", "always", "--save", "", "--bind", "127.0.0.1"];
+    /// The settings for TLS on `port`, for replication and the Cluster bus too.
+    pub fn tls_settings(port: u16, folder: &TempDir) -> Vec<[String; 2]> {
+        let [certificate, key] = REDIS_IDENTITY.write_to(folder.path());
+        let files = [("tls-cert-file", &*certificate), ("tls-ca-cert-file", &certificate), ("tls-key-file", &key)];
+        let port = port.to_string();
+        let rest =
+            [("tls-port", &*port), ("tls-auth-clients", "no"), ("tls-replication", "yes"), ("tls-cluster", "yes")];
+        files.into_iter().chain(rest).map(|(name, value)| [name.to_owned(), value.to_owned()]).collect()
+    }
 
+    pub async fn with(flags: &[&str], has_tls: bool) -> Self {
+        let (port, data) = (free_port(), TempDir::new().unwrap());
+        let public_port = if has_tls { free_port() } else { port };
+        let usual = format!(
+            "--port {port} --bind 127.0.0.1 --appendonly yes --appendfsync always --repl-diskless-sync-delay 0 \
+             --user relayer on >p@ss ~* &* +@all --save "
+        );
+        let mut words: Vec<_> = usual.split(' ').map(str::to_owned).collect();
+        for [name, value] in if has_tls { Self::tls_settings(public_port, &data) } else { Vec::new() } {
+            words.extend([format!("--{name}"), value]);
+        }
+        let words: Vec<_> = words.iter().map(String::as_str).collect();
         let process =
-            Process::spawn(&Self::program(), &[&["--port", &port_text, "--dir", folder], &durable[..], flags].concat());
+            Process::spawn(&Self::program(), &[&words, &["--dir", data.path().to_str().unwrap()][..], flags].concat());
         process.prints("Ready to accept").await;
-        let url = format!("redis://127.0.0.1:{port}");
-        Self { relayer_url: url.clone(), url, port, process, _data: data }
+        Self { url: format!("redis://127.0.0.1:{port}"), port, public_port, process, data }
     }
 
     /// `kill -9`, and a start from the same files.
@@ -36,43 +59,29 @@ impl Redis {
         self.process.prints("Ready to accept").await;
     }
 
-    pub async fn listener(&self, flags: &[&str]) -> (Process, Api) {
-        let address = format!("127.0.0.1:{}", free_port());
-        let api = Api { beacon_port: free_port(), mpss_port: free_port(), ..Api::at(&address) };
-        let [beacon, mpss] = [api.beacon_port, api.mpss_port].map(|port| port.to_string());
-        let own = ["--redis-url", &self.relayer_url, "--listen", &address, "--beacon-tcp", &beacon, "--mpss", &mpss];
-        let listener = Process::spawn(LISTENER, &[&own, flags].concat());
-        listener.prints("listening").await;
-        (listener, api)
+    pub fn try_call<T: FromRedisValue>(&self, words: &[&str]) -> RedisResult<T> {
+        redis::cmd(words[0]).arg(&words[1..]).query(&mut redis::Client::open(&*self.url)?)
     }
 
-    pub async fn consumer(&self, flags: &[&str]) -> Process {
-        let consumer = Process::spawn(CONSUMER, &[&["--redis-url", &self.relayer_url], flags].concat());
-        consumer.prints("consuming").await;
-        consumer
-    }
-
+    #[track_caller]
     pub fn call<T: FromRedisValue>(&self, words: &[&str]) -> T {
-        redis::cmd(words[0]).arg(&words[1..]).query(&mut redis::Client::open(&*self.url).unwrap()).unwrap()
+        self.try_call(words).unwrap()
     }
 
     pub fn info(&self, field: &str) -> u64 {
         self.call::<redis::InfoDict>(&["INFO"]).get(field).unwrap()
     }
 
-    /// The full name of one of Relayer's keys.
-    pub fn key(name: &str) -> String {
-        format!("relayer:{{0}}:{name}")
+    /// Whether a command's answer has this text.
+    pub fn says(&self, words: &[&str], text: &str) -> bool {
+        self.call::<String>(words).contains(text)
     }
 
-    /// All keys but the format mark and the listeners' batch numbers, which expire.
-    pub fn keys(&self) -> Vec<String> {
-        let keys: Vec<String> = self.call(&["KEYS", "*"]);
-        keys.into_iter().filter(|key| *key != Self::key("format") && !key.contains(":sender:")).collect()
+    pub fn is_primary(&self) -> bool {
+        self.says(&["INFO", "replication"], "role:master")
     }
 
-    /// Waits until no job is unfinished, after which nothing more can be delivered.
-    pub async fn drained(&self) {
-        until("every job has ended", async || !self.call::<bool>(&["HEXISTS", &Self::key("usage"), "jobs"])).await;
+    pub fn has_replica(&self) -> bool {
+        self.says(&["INFO", "replication"], "state=online") && self.is_primary()
     }
 }

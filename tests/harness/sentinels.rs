@@ -1,45 +1,66 @@
 use tempfile::TempDir;
 
-use super::{Process, Redis, free_port, until};
+use super::{Process, Redis, Server, free_port, redis_server::LOGIN, until};
 
-/// A primary, its replica and three sentinels. Relayer has an ACL user on the first two, and a password for the rest.
-pub struct Sentinels {
-    pub nodes: [Redis; 2],
-    pub sentinels: Vec<(u16, Process)>,
-    pub url: String,
+pub struct Sentinel {
+    pub port: u16,
+    public_port: u16,
+    pub process: Process,
     _data: TempDir,
 }
 
-impl Sentinels {
-    pub async fn start() -> Self {
-        let flags = ["--repl-diskless-sync-delay", "0", "--user", "relayer", "on", ">p@ss", "~*", "&*", "+@all"];
-        let mut primary = Redis::start(&flags).await;
-        let replica =
-            Redis::start(&[&flags[..], &["--replicaof", "127.0.0.1", &primary.port.to_string()]].concat()).await;
+impl Sentinel {
+    fn start(primary: &Server) -> Self {
+        let (port, data, has_tls) = (free_port(), TempDir::new().unwrap(), primary.public_port != primary.port);
+        let public_port = if has_tls { free_port() } else { port };
+        let mut config = format!(
+            "port {port}\nbind 127.0.0.1\nrequirepass watch\nsentinel monitor main 127.0.0.1 {} 2\n\
+             sentinel down-after-milliseconds main 2500\nsentinel failover-timeout main 3000\n",
+            primary.public_port
+        );
+        if has_tls {
+            config.extend(Server::tls_settings(public_port, &data).iter().map(|setting| setting.join(" ") + "\n"));
+        }
+        let file = data.path().join("sentinel.conf");
+        std::fs::write(&file, config).unwrap();
+        let process = Process::spawn(&Server::program(), &[file.to_str().unwrap(), "--sentinel"]);
+        Self { port, public_port, process, _data: data }
+    }
+
+    fn ask<T: redis::FromRedisValue>(&self, question: &str) -> redis::RedisResult<T> {
+        let mut client = redis::Client::open(format!("redis://:watch@127.0.0.1:{}", self.port))?;
+        redis::cmd("SENTINEL").arg(question).arg("main").query(&mut client)
+    }
+
+    pub fn knows_replica(&self) -> bool {
+        self.ask::<Vec<Vec<String>>>("REPLICAS").is_ok_and(|replicas| replicas.concat().contains(&"ok".to_owned()))
+    }
+
+    /// Has the replica promoted while the primary still runs. Returns once this sentinel names it.
+    pub async fn fail_over(&self) {
+        let primary = || self.ask::<(String, u16)>("GET-MASTER-ADDR-BY-NAME").unwrap();
+        let old = primary();
+        until("the primary has changed", async || {
+            primary() != old || self.ask::<()>("FAILOVER").is_ok() && primary() != old
+        })
+        .await;
+    }
+}
+
+impl Redis {
+    /// A primary, its replica and three sentinels. Relayer has an ACL user on the first two, and a password for the rest.
+    pub async fn watched(has_tls: bool) -> Self {
+        let primary = Server::with(&[], has_tls).await;
+        let replica = Server::with(&["--replicaof", "127.0.0.1", &primary.public_port.to_string()], has_tls).await;
         replica.process.prints("Finished with success").await;
-
-        let (data, mut sentinels) = (TempDir::new().unwrap(), Vec::new());
-        for port in [(); 3].map(|()| free_port()) {
-            let file = data.path().join(format!("{port}.conf"));
-            let config = format!(
-                "port {port}\nbind 127.0.0.1\nrequirepass watch\nsentinel monitor main 127.0.0.1 {} 2\n\
-                 sentinel down-after-milliseconds main 2500\nsentinel failover-timeout main 3000\n",
-                primary.port
-            );
-            std::fs::write(&file, config).unwrap();
-            sentinels.push((port, Process::spawn(&Redis::program(), &[file.to_str().unwrap(), "--sentinel"])));
+        let sentinels = Vec::from([(); 3].map(|()| Sentinel::start(&primary)));
+        for sentinel in &sentinels {
+            let knows_others = || sentinel.process.output().matches("+sentinel ").count() >= 2;
+            until("the sentinels know everyone", async || knows_others() && sentinel.knows_replica()).await;
         }
-        for (port, sentinel) in &sentinels {
-            until("the sentinels know each other", async || sentinel.output().matches("+sentinel ").count() >= 2).await;
-            let mut client = redis::Client::open(format!("redis://:watch@127.0.0.1:{port}")).unwrap();
-            let mut replicas =
-                || redis::cmd("SENTINEL").arg(&["REPLICAS", "main"]).query::<Vec<Vec<String>>>(&mut client).unwrap();
-            until("they know the replica", async || replicas().concat().contains(&"ok".to_owned())).await;
-        }
-
-        let hosts: Vec<_> = sentinels.iter().map(|(port, _)| format!("127.0.0.1:{port}")).collect();
-        let url = format!("redis+sentinel://relayer:p%40ss@{}/main?sentinel_password=watch", hosts.join(","));
-        primary.relayer_url.clone_from(&url);
-        Self { nodes: [primary, replica], sentinels, url, _data: data }
+        let hosts: Vec<_> = sentinels.iter().map(|sentinel| format!("127.0.0.1:{}", sentinel.public_port)).collect();
+        let scheme = if has_tls { "rediss" } else { "redis" };
+        let relayer_url = format!("{scheme}+sentinel://{LOGIN}{}/main?sentinel_password=watch", hosts.join(","));
+        Self { servers: vec![primary, replica], sentinels, relayer_url, home: 0 }
     }
 }

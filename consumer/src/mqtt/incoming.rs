@@ -92,7 +92,6 @@ fn message(Bridge { broker, store, .. }: &Bridge, channel: Id, publish: &Publish
     if publish.payload.len() > LARGEST_EVENT.0 {
         return Err(format!("it is over {LARGEST_EVENT}"));
     }
-    let record =
-        Record::from_content(Id::new(store.partition()), topic, payload::to_content(&publish.payload, &broker.name));
+    let record = Record::from_content(store.new_id(), topic, payload::to_content(&publish.payload, &broker.name));
     Ok(Some(Message { came_from: Some(channel), ..Message::of(record) }))
 }

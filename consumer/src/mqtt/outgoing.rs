@@ -36,7 +36,7 @@ pub async fn register(Bridge { broker, store, .. }: &Bridge) -> anyhow::Result<I
         store.refresh_catalog().await?;
         let old = store.catalog().get(&key);
         let channel = Channel {
-            id: old.as_ref().map_or_else(|| Id::new(store.partition()), |old| old.id),
+            id: old.as_ref().map_or_else(|| store.new_id(), |old| old.id),
             key: key.clone(),
             owner: OWNER.to_owned(),
             signer: Default::default(),

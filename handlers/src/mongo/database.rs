@@ -66,6 +66,11 @@ impl Database {
         Ok(info.get_str("version")?.to_owned())
     }
 
+    /// If one connection has stalled, the others in its pool probably have too.
+    pub(super) fn disconnect(&mut self) {
+        self.collections.take();
+    }
+
     pub(super) async fn collections(&self) -> mongodb::error::Result<&Collections> {
         let connect = async || {
             let mut options = ClientOptions::parse(self.url.clone()).await?;

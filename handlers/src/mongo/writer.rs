@@ -1,6 +1,6 @@
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{Context, anyhow, bail, ensure};
 use mongodb::{
     Collection,
     bson::{DateTime, RawDocumentBuf},
@@ -14,8 +14,9 @@ use super::{Database, document_id, indexes};
 use crate::{Event, Handler, Setup, async_trait};
 
 const DUPLICATE_KEY: i32 = 11000;
-/// The driver would wait for ever on a server that has frozen.
-const WRITE_TIMEOUT: Duration = Duration::from_secs(60);
+/// The driver would wait for ever on a link that has stalled. It doubles with each timeout, for a server that is only slow.
+const FIRST_PATIENCE: Duration = Duration::from_secs(5);
+const MOST_PATIENCE: Duration = Duration::from_secs(80);
 /// Indexes are checked this often while events come, in case a collection was dropped.
 const INDEX_CHECK_INTERVAL: Duration = Duration::from_secs(10);
 
@@ -23,6 +24,7 @@ struct Writer {
     database: Database,
     ttl: Option<Millis>,
     indexed_at: Option<Instant>,
+    patience: Duration,
 }
 
 pub fn build(setup: &Setup) -> anyhow::Result<Box<dyn Handler>> {
@@ -30,13 +32,18 @@ pub fn build(setup: &Setup) -> anyhow::Result<Box<dyn Handler>> {
     // Or a listener that has only `--mongo-url` would register a second handler, which nobody runs.
     ensure!(setup.name == super::TYPE, "a handler of this type takes no other name");
     let database = Database::new(setup.settings)?.context("it needs --mongo-url")?;
-    Ok(Box::new(Writer { database, ttl: setup.settings.history_ttl, indexed_at: None }))
+    Ok(Box::new(Writer { database, ttl: setup.settings.history_ttl, indexed_at: None, patience: FIRST_PATIENCE }))
 }
 
 #[async_trait]
 impl Handler for Writer {
     async fn handle(&mut self, events: &[Event]) -> anyhow::Result<()> {
-        let written = timeout(WRITE_TIMEOUT, self.write(events)).await.context("MongoDB did not answer")?;
+        let Ok(written) = timeout(self.patience, self.write(events)).await else {
+            self.patience = (2 * self.patience).min(MOST_PATIENCE);
+            self.database.disconnect();
+            bail!("MongoDB did not answer");
+        };
+        self.patience = FIRST_PATIENCE;
         written.map_err(|error| anyhow!("MongoDB: {:.300}", error.kind.to_string()))
     }
 }

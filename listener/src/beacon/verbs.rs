@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use http::StatusCode;
 use relayer_shared::{
-    id::Id,
     msgpack::NIL,
     pubsub::{Message, Record, Topic},
     store::{Creation, Deletion, Linking, Origin, Publication, PublishError, Resource},
@@ -59,7 +58,7 @@ pub async fn put(
     value: &[u8],
 ) -> Result<impl Future<Output = Result<(), PublishError>> + use<>, Refusal> {
     let Target { app, user, .. } = target;
-    let record = Record::from_msgpack(Id::new(app.store.partition()), target.writable()?.clone(), &user.name, value);
+    let record = Record::from_msgpack(app.store.new_id(), target.writable()?.clone(), &user.name, value);
     Ok(app
         .publisher
         .offer(Arc::new(Publication { messages: vec![Message::of(record)], origin: Origin::Resource }))

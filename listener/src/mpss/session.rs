@@ -73,7 +73,8 @@ impl<'a> Session<'a> {
             Action::Subscribe(subjects) => self.subscribe(&user, &subjects).await,
             Action::Publish { stamp, values } => {
                 values.iter().try_for_each(|(topic, _)| user.topics.check_publish(topic))?;
-                let (note, partition) = (Some(outgoing::note(stamp.as_deref()).into()), self.app.store.partition());
+                let (note, partition) =
+                    (Some(outgoing::note(stamp.as_deref()).into()), self.app.store.partitions().home);
                 let record =
                     |(topic, data)| Record::from_content(Id::new(partition), topic, Content::new("", &user.name, data));
                 self.unpublished.push(

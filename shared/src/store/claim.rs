@@ -5,6 +5,7 @@ use redis::Cmd;
 use super::{CatalogVersion, CorruptRecord, Store, StoreError, Ticket, record, script};
 use crate::{
     event::{Change, EventKind},
+    id::Partition,
     job::Job,
     lane::Lane,
     units::Millis,
@@ -17,6 +18,7 @@ pub struct Holding {
 }
 
 /// What a consumer can hold, and what it holds of each lane.
+#[derive(Clone)]
 pub struct Capacity {
     total: Holding,
     held: Holding,
@@ -95,26 +97,37 @@ pub struct Claim {
     pub jobs: Vec<Claimed>,
     /// When there will be more to claim without any hint.
     pub ask_again_in: Option<Duration>,
+    /// Jobs are ready that this consumer had no room for.
+    pub is_crowded: bool,
     /// Handlers will read these jobs' events, so their responses are wanted.
     pub is_recorded: bool,
     /// The jobs' channels are in this version of the catalog, unless they were deleted.
     pub catalog: CatalogVersion,
 }
 
-type Reply = (Vec<String>, Vec<Option<Vec<u8>>>, i64, bool, String);
+type Reply = (Vec<String>, Vec<Option<Vec<u8>>>, i64, bool, bool, String);
 
 impl Store {
     /// Leases jobs under `token`. After an error, call again with the same token: it may hold jobs already.
-    pub async fn claim(&self, token: &str, claimant: &Claimant, capacity: &Capacity) -> Result<Claim, StoreError> {
+    pub async fn claim(
+        &self,
+        partition: Partition,
+        token: &str,
+        claimant: &Claimant,
+        capacity: &Capacity,
+    ) -> Result<Claim, StoreError> {
         let change = record::encode(&claimant.change(EventKind::Processing));
         let arguments = |command: &mut Cmd| capacity.write(command.arg(token).arg(claimant.lease.0).arg(&change));
-        let (tickets, records, wait_ms, is_recorded, catalog): Reply = self.link.run(&script::CLAIM, arguments).await?;
+        let (tickets, records, wait_ms, is_crowded, is_recorded, catalog) = self
+            .link(partition)
+            .run_confirmed_if(&script::CLAIM, arguments, |reply: &Reply| !reply.0.is_empty())
+            .await?;
         let jobs = tickets.iter().zip(records).filter_map(|(held, record)| {
             let ticket = held.parse().inspect_err(|_| tracing::error!(held, "passing over a corrupt ticket")).ok()?;
             let job = record.ok_or(CorruptRecord).and_then(|record| record::decode_job(record.into()));
             Some(Claimed { ticket, job })
         });
         let ask_again_in = u64::try_from(wait_ms).ok().map(Duration::from_millis);
-        Ok(Claim { jobs: jobs.collect(), ask_again_in, is_recorded, catalog: catalog.into() })
+        Ok(Claim { jobs: jobs.collect(), ask_again_in, is_crowded, is_recorded, catalog: catalog.into() })
     }
 }

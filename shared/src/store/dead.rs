@@ -1,8 +1,13 @@
 use redis::Cmd;
 
-use super::{CorruptRecord, NewJob, Store, StoreError, Ticket, events::PENDING, record, script};
+use super::{
+    CorruptRecord, Link, NewJob, Store, StoreError, Ticket,
+    events::PENDING,
+    record,
+    script::{self, Script},
+};
 use crate::{
-    id::Id,
+    id::{Id, Partition},
     job::{Job, PREVIEW_BYTES},
     lane::Lane,
     outcome::Outcome,
@@ -45,6 +50,23 @@ impl DeadPage {
 
 type Letter = (i64, String, Vec<u8>, Vec<u8>);
 
+/// One partition's letters, the last time that it looked at if there are more, and its two counts.
+type Part = (Vec<Letter>, Option<i64>, u64, u64);
+
+/// The nearest letters to `from`, as far as every partition has looked, and that point if any lies beyond.
+fn merge(parts: Vec<Part>, from: i64, most: usize) -> (Vec<Letter>, Option<i64>) {
+    let distance = |time: i64| time.abs_diff(from);
+    let mut reached = parts.iter().filter_map(|part| part.1).min_by_key(|time| distance(*time));
+    let mut letters: Vec<_> = parts.into_iter().flat_map(|part| part.0).collect();
+    letters.retain(|letter| reached.is_none_or(|reached| distance(letter.0) <= distance(reached)));
+    letters.sort_by_key(|letter| distance(letter.0));
+    if letters.len() > most {
+        letters.truncate(most);
+        reached = letters.last().map(|letter| letter.0);
+    }
+    (letters, reached)
+}
+
 impl DeadLetter {
     pub(super) fn read((died, held, outcome, preview): Letter) -> Result<Self, CorruptRecord> {
         let outcome = record::decode(&outcome).unwrap_or_else(|corrupt| Outcome::failure(corrupt.to_string()));
@@ -63,23 +85,17 @@ impl Store {
             else {
                 break;
             };
+            let (wanted, share) =
+                (limit - page.letters.len(), (DeadPage::MOST_BYTES - bytes).div_ceil(self.0.links.len()));
             let arguments = |command: &mut Cmd| {
-                command.arg(
-                    [filter.owner, filter.topic, filter.lane.as_ref().map(Lane::as_str)]
-                        .map(Option::unwrap_or_default)
-                        .as_slice(),
-                );
-                command
-                    .arg(from)
-                    .arg(to)
-                    .arg(limit - page.letters.len())
-                    .arg(DeadPage::MOST_BYTES - bytes)
-                    .arg(PREVIEW_BYTES);
+                let names = [filter.owner, filter.topic, filter.lane.as_ref().map(Lane::as_str)];
+                command.arg(&names.map(Option::unwrap_or_default)).arg(from).arg(to);
+                command.arg(wanted).arg(share).arg(PREVIEW_BYTES);
             };
-            let (letters, reached, total, dropped): (Vec<Letter>, Option<i64>, _, _) =
-                self.link.run(&script::DEAD_LIST, arguments).await?;
-            (page.rest, page.total, page.dropped) =
-                (reached.map(|reached| (reached + (to - from).signum(), to)), total, dropped);
+            let parts: Vec<Part> = self.on_each(|link| link.run(&script::DEAD_LIST, arguments)).await?;
+            (page.total, page.dropped) = (parts.iter().map(|part| part.2).sum(), parts.iter().map(|part| part.3).sum());
+            let (letters, reached) = merge(parts, from, wanted);
+            page.rest = reached.map(|reached| (reached + (to - from).signum(), to));
             for letter in letters {
                 bytes += letter.3.len();
                 page.letters.push(DeadLetter::read(letter)?);
@@ -94,25 +110,54 @@ impl Store {
             .into_iter()
             .filter_map(|letter| Some(NewJob::new(letter.ticket.id, letter.ticket.lane, letter.job?)))
             .collect();
-        let arguments = |command: &mut Cmd| {
+        let replay = |link: &Link, command: &mut Cmd| {
             command.arg(&*PENDING);
-            jobs.iter().for_each(|job| job.write_with(b"", command));
+            jobs.iter()
+                .filter(|job| job.id.partition() == link.partition())
+                .for_each(|job| job.write_with(b"", command));
         };
-        self.link.run(&script::DEAD_REPLAY, arguments).await
+        self.treat(&script::DEAD_REPLAY, jobs.iter().map(|job| job.id.partition()).collect(), replay).await
     }
 
     /// Returns how many were still there to delete.
     pub async fn purge(&self, ids: &[Id]) -> Result<usize, StoreError> {
-        self.link.run(&script::DEAD_PURGE, |command| ids.iter().for_each(|id| _ = command.arg(id.to_string()))).await
+        let purge = |link: &Link, command: &mut Cmd| {
+            ids.iter().filter(|id| id.partition() == link.partition()).for_each(|id| _ = command.arg(id.to_string()));
+        };
+        self.treat(&script::DEAD_PURGE, ids.iter().map(|id| id.partition()).collect(), purge).await
     }
 
-    /// Removes expired dead letters, and the oldest beyond `budget`. Returns how many the budget pushed out.
-    pub async fn trim_dead_letters(&self, ttl: Millis, budget: Size) -> Result<u64, StoreError> {
-        let mut all_dropped = 0;
+    async fn treat(
+        &self,
+        script: &Script,
+        touched: Vec<Partition>,
+        arguments: impl Fn(&Link, &mut Cmd),
+    ) -> Result<usize, StoreError> {
+        let mut count = 0;
+        for link in &self.0.links {
+            if touched.contains(&link.partition()) {
+                count += link.run::<usize>(script, |command| arguments(link, command)).await?;
+            }
+        }
+        Ok(count)
+    }
+
+    /// Removes expired dead letters. Past `budget`, partitions that have more than an equal share lose their oldest.
+    /// `sizes` is the bytes that each had at its last turn. Returns how many the budget pushed out.
+    pub async fn trim_dead_letters(
+        &self,
+        partition: Partition,
+        ttl: Millis,
+        budget: Size,
+        sizes: &mut [u64],
+    ) -> Result<u64, StoreError> {
+        let (mut all_dropped, others) = (0, sizes.iter().sum::<u64>() - sizes[partition.index()]);
+        let arguments =
+            |command: &mut Cmd| _ = command.arg(ttl.0).arg(budget.0).arg(others).arg(self.partitions().count);
         loop {
-            let (dropped, has_more): (u64, bool) =
-                self.link.run(&script::DEAD_TRIM, |command| _ = command.arg(ttl.0).arg(budget.0)).await?;
-            all_dropped += dropped;
+            let (dropped, has_more, size): (u64, bool, u64) =
+                self.link(partition).run(&script::DEAD_TRIM, arguments).await?;
+            (all_dropped, sizes[partition.index()]) = (all_dropped + dropped, size);
             if !has_more {
                 return Ok(all_dropped);
             }

@@ -3,12 +3,15 @@ use std::time::{Duration, Instant};
 use redis::Cmd;
 
 use super::{
-    NewJob, Store, StoreError,
+    NewJob, Start, Store, StoreError,
     batches::{self, Batches, Line},
     events::PENDING,
     script,
 };
-use crate::{id::random_token, idempotency::Repeat};
+use crate::{
+    id::{Partition, random_token},
+    idempotency::Repeat,
+};
 
 const REPORT_INTERVAL: Duration = Duration::from_secs(30);
 
@@ -20,21 +23,39 @@ pub enum Admission {
     TooManySchedules,
 }
 
-pub struct Intake(Line<NewJob, Admission>);
+pub struct Intake {
+    home: Partition,
+    /// By partition.
+    lines: Vec<Line<NewJob, Admission>>,
+}
 
 impl Intake {
     pub fn start(store: Store) -> Self {
-        let (line, batches) = batches::line(NewJob::rough_bytes);
-        tokio::spawn(send_batches(store, batches));
-        Self(line)
+        let start_line = |partition| {
+            let (line, batches) = batches::line(NewJob::rough_bytes);
+            tokio::spawn(send_batches(store.clone(), partition, batches));
+            line
+        };
+        Self { home: store.partitions().home, lines: store.partitions().all().map(start_line).collect() }
     }
 
+    /// A request always goes to the same partition, which tells its repeats. But another request with the same key may
+    /// go to any, so the home partition first ties the key to one request.
     pub async fn enqueue(&self, job: NewJob) -> Result<Admission, StoreError> {
-        self.0.join(job).await?.await
+        if job.once.is_some() && job.id.partition() != self.home {
+            let claim = NewJob { start: Start::Elsewhere, ..job.clone() };
+            if let refusal @ Admission::Repeat(Repeat::Different) =
+                self.lines[self.home.index()].join(claim).await?.await?
+            {
+                return Ok(refusal);
+            }
+        }
+        self.lines[job.id.partition().index()].join(job).await?.await
     }
 }
 
-async fn send_batches(store: Store, mut batches: Batches<NewJob, Admission>) {
+async fn send_batches(store: Store, partition: Partition, mut batches: Batches<NewJob, Admission>) {
+    let link = store.link(partition);
     let session = random_token();
     let (mut number, mut reported_at) = (0u64, None::<Instant>);
     while let Some(batch) = batches.next().await {
@@ -43,9 +64,9 @@ async fn send_batches(store: Store, mut batches: Batches<NewJob, Admission>) {
             command.arg(&session).arg(number).arg(&*PENDING);
             batch.iter().for_each(|(job, _)| job.write(command));
         };
-        let answer: Result<Vec<(usize, String)>, _> = match store.link.run(&script::ENQUEUE, arguments).await {
+        let answer: Result<Vec<(usize, String)>, _> = match link.run(&script::ENQUEUE, arguments).await {
             Ok(Some(exceptions)) => Ok(exceptions),
-            Ok(None) => Err(store.full().await),
+            Ok(None) => Err(link.full().await),
             Err(error) => Err(error),
         };
         for (place, (job, reply)) in batch.into_iter().enumerate() {

@@ -24,12 +24,19 @@ impl StoreError {
     }
 }
 
+/// We never follow an `ASK`: a script needs all of its partition in one place.
+pub(super) fn is_migrating(error: &redis::RedisError) -> bool {
+    error.code() == Some("ASK")
+}
+
 impl From<redis::RedisError> for StoreError {
     fn from(error: redis::RedisError) -> Self {
         let is_refusal = error.kind() == redis::ErrorKind::AuthenticationFailed
             || matches!(error.code(), Some("NOAUTH" | "WRONGPASS" | "NOPERM"));
         if is_refusal {
             Self::Unfit(format!("it refused the user or password of --redis-url ({error})"))
+        } else if is_migrating(&error) {
+            Self::Away("a partition's slot is being migrated".to_owned())
         } else if error.kind() == redis::ErrorKind::Parse {
             Self::Away("what answers at --redis-url does not speak Redis's protocol".to_owned())
         } else {

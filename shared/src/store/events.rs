@@ -7,7 +7,7 @@ use redis::Cmd;
 use super::{CorruptRecord, Store, StoreError, record, script};
 use crate::{
     event::{Change, EventKind},
-    id::Id,
+    id::{Id, Partition},
     job::{Job, PREVIEW_BYTES},
     units::Millis,
 };
@@ -17,7 +17,7 @@ pub(super) static PENDING: LazyLock<Vec<u8>> = LazyLock::new(|| record::encode(&
 
 #[derive(Debug, PartialEq)]
 pub struct LoggedEvent {
-    /// Its place in the log, which never repeats.
+    /// Rises with its place in its partition's log. No other partition has the same numbers.
     pub number: i64,
     /// Unix milliseconds, on Redis's clock.
     pub date: i64,
@@ -33,8 +33,9 @@ pub struct EventBatch {
     pub jobs: HashMap<Id, Job>,
 }
 
-/// One consumer's claim on one handler's next events.
+/// One consumer's claim on one handler's next events in one partition.
 pub struct Turn {
+    pub partition: Partition,
     pub handler: String,
     pub token: String,
 }
@@ -48,18 +49,22 @@ impl Store {
         let arguments = |command: &mut Cmd| {
             command.arg(&turn.handler).arg(&turn.token).arg(lease.0).arg(most).arg(PREVIEW_BYTES);
         };
-        let mut reply: Option<Reply> = self.link.run(&script::EVENTS_TAKE, arguments).await?;
+        let (link, has_events) = (self.link(turn.partition), |reply: &Option<Reply>| {
+            reply.as_ref().is_some_and(|reply| !reply.1.is_empty())
+        });
+        let mut reply = link.run_confirmed_if(&script::EVENTS_TAKE, arguments, has_events).await?;
         if reply.is_none() {
             // Redis may have been emptied under us.
-            self.link.register_again().await?;
-            reply = self.link.run(&script::EVENTS_TAKE, arguments).await?;
+            link.register_again().await?;
+            reply = link.run_confirmed_if(&script::EVENTS_TAKE, arguments, has_events).await?;
         }
         let Some((first, entries, previews)) = reply else { return Ok(None) };
         let job = |(id, preview): (String, Vec<u8>)| {
             Some((id.parse().ok()?, record::decode_job_preview(preview.into()).ok()?))
         };
+        let numbers = (first..).map(|place| place * i64::from(self.partitions().count) + i64::from(turn.partition.0));
         Ok(Some(EventBatch {
-            events: entries.iter().zip(first..).map(|(entry, number)| LoggedEvent::read(number, entry)).collect(),
+            events: entries.iter().zip(numbers).map(|(entry, number)| LoggedEvent::read(number, entry)).collect(),
             jobs: previews.into_iter().filter_map(job).collect(),
         }))
     }
@@ -74,16 +79,16 @@ impl Store {
     }
 
     async fn note_progress(&self, turn: &Turn, lease: Millis, handled: Option<i64>) -> Result<(), StoreError> {
-        let reached = handled.map_or(0, |number| number + 1);
+        let reached = handled.map_or(0, |number| number / i64::from(self.partitions().count) + 1);
         let arguments = |command: &mut Cmd| _ = command.arg(&turn.handler).arg(&turn.token).arg(lease.0).arg(reached);
-        self.link.run(&script::EVENTS_PROGRESS, arguments).await
+        self.link(turn.partition).run(&script::EVENTS_PROGRESS, arguments).await
     }
 
     /// Logs a fault of the system as a warning, and as an event if Redis can take it.
     pub async fn report(&self, error: String) {
         tracing::warn!("{error}");
         let change = record::encode(&Change::system_error(error));
-        let _: Result<(), _> = self.link.run(&script::EVENTS_ADD, |command| _ = command.arg(&change)).await;
+        let _: Result<(), _> = self.home().run(&script::EVENTS_ADD, |command| _ = command.arg(&change)).await;
     }
 }
 
@@ -110,7 +115,6 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::id::Partition;
 
     proptest! {
         #![proptest_config(crate::seeded!())]

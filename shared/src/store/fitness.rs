@@ -4,14 +4,30 @@ use std::sync::Once;
 
 use redis::{InfoDict, aio::MultiplexedConnection};
 
-use super::{StoreError, record::FORMAT_VERSION, script};
+use super::{StoreError, deployment::Deployment, record::FORMAT_VERSION, script, topology::Topology};
 
-pub async fn check(connection: &mut MultiplexedConnection, format_key: &str) -> Result<(), StoreError> {
+pub struct Fit {
+    /// It has `WAITAOF`, and syncs every write, as its replicas then should.
+    pub can_await_disk: bool,
+}
+
+/// `None` where `CONFIG` is forbidden, as on many hosted servers.
+pub async fn fsync_policy(connection: &mut MultiplexedConnection) -> Option<String> {
+    let setting = redis::cmd("CONFIG").arg("GET").arg("appendfsync").query_async(connection).await;
+    setting.ok().map(|(_, policy): (String, _)| policy)
+}
+
+pub async fn check(
+    connection: &mut MultiplexedConnection,
+    prefix: &str,
+    deployment: &Deployment,
+) -> Result<Fit, StoreError> {
     let info: InfoDict = redis::cmd("INFO").query_async(connection).await?;
     let field = |name| info.get::<String>(name).unwrap_or_default();
 
     let version = field("redis_version");
-    if version.split('.').next().and_then(|major| major.parse::<u32>().ok()).is_none_or(|major| major < 7) {
+    let release: Vec<u32> = version.split('.').map_while(|part| part.parse().ok()).collect();
+    if release[..] < [7][..] {
         return Err(StoreError::Unfit(format!("it is version {version}; Relayer needs Redis 7.0 or later, or Valkey")));
     }
     let policy = field("maxmemory_policy");
@@ -20,20 +36,27 @@ pub async fn check(connection: &mut MultiplexedConnection, format_key: &str) -> 
             "its eviction policy {policy} can delete accepted jobs; set `maxmemory-policy noeviction`"
         )));
     }
-    if field("cluster_enabled") == "1" {
-        return Err(StoreError::Unfit("it is a Cluster node; Relayer needs a single Redis, or Sentinel".to_owned()));
+    if field("cluster_enabled") == "1" && !matches!(deployment.topology, Topology::Cluster(_)) {
+        return Err(StoreError::Unfit("it is a Cluster node; start --redis-url with redis+cluster://".to_owned()));
     }
 
     if field("role") == "slave" {
         return Err(StoreError::Away("it is a replica, not the primary".to_owned()));
     }
 
-    let format: u32 = script::FORMAT
-        .run(connection, format_key, |command| _ = command.arg(FORMAT_VERSION).arg(field("run_id")))
+    let ours = deployment.partitions.count;
+    let (format, partitions): (u32, u8) = script::FORMAT
+        .run(connection, prefix, |command| _ = command.arg(FORMAT_VERSION).arg(ours).arg(field("run_id")))
         .await?;
     if format != u32::from(FORMAT_VERSION) {
         return Err(StoreError::Unfit(format!(
             "the namespace holds data in format {format} and this Relayer reads format {FORMAT_VERSION}; upgrade Relayer"
+        )));
+    }
+
+    if partitions != ours {
+        return Err(StoreError::Unfit(format!(
+            "the namespace was made with --partitions {partitions}, not {ours}; give that, or another --namespace"
         )));
     }
 
@@ -48,5 +71,6 @@ pub async fn check(connection: &mut MultiplexedConnection, format_key: &str) -> 
             tracing::warn!(policy, "Redis may evict results before they expire; set `maxmemory-policy noeviction`");
         }
     });
-    Ok(())
+    let has_waitaof = release[..] >= [7, 2][..] && field("aof_enabled") == "1";
+    Ok(Fit { can_await_disk: has_waitaof && fsync_policy(connection).await.is_some_and(|policy| policy == "always") })
 }

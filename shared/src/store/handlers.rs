@@ -1,17 +1,20 @@
 //! The handlers that the store knows, and how far behind each is.
 
+use std::collections::BTreeMap;
+
 use redis::{RedisResult, aio::MultiplexedConnection};
 
-use super::{Store, StoreError, script};
+use super::{Link, Store, StoreError, script};
 use crate::units::Millis;
 
 #[derive(Clone, Debug)]
 pub struct Registration {
     pub name: String,
-    /// Past this many waiting events, the oldest are dropped.
+    /// Past this many waiting events in a partition, the oldest are dropped.
     pub max_backlog: Option<u64>,
 }
 
+#[derive(Default)]
 pub struct HandlerStatus {
     pub name: String,
     pub backlog: u64,
@@ -24,7 +27,7 @@ pub struct HandlerStatus {
 
 pub(super) async fn register(
     connection: &mut MultiplexedConnection,
-    format_key: &str,
+    prefix: &str,
     handlers: &[Registration],
     (is_starting, runs_them): (bool, bool),
 ) -> RedisResult<()> {
@@ -34,7 +37,7 @@ pub(super) async fn register(
             command.arg(&handler.name).arg(handler.max_backlog.map(|most| most.to_string()).unwrap_or_default());
         }
     };
-    script::HANDLERS_REGISTER.run(connection, format_key, arguments).await
+    script::HANDLERS_REGISTER.run(connection, prefix, arguments).await
 }
 
 type Row = (String, u64, u64, u64, u64, u64);
@@ -42,29 +45,33 @@ type Row = (String, u64, u64, u64, u64, u64);
 impl Store {
     /// Every handler by name, after enforcing `max_backlog` and trimming what all of them have.
     pub async fn tidy_handlers(&self) -> Result<Vec<HandlerStatus>, StoreError> {
-        loop {
-            let (has_more, mut rows): (bool, Vec<Row>) = self.link.run(&script::HANDLERS_TIDY, |_| {}).await?;
-            for (handler, _, _, dropped, ..) in rows.iter().filter(|row| row.3 > 0) {
-                tracing::warn!(handler, dropped, "a handler is past its max_backlog; dropped its oldest events");
-            }
-            if !has_more {
-                rows.sort();
-                let status = |(name, backlog, lag, _, dropped, consumers)| HandlerStatus {
-                    name,
-                    backlog,
-                    lag: Millis(lag),
-                    dropped,
-                    consumers,
-                };
-                return Ok(rows.into_iter().map(status).collect());
-            }
+        let mut handlers = BTreeMap::<String, HandlerStatus>::new();
+        let rows = self.on_each(tidy).await?;
+        for (name, backlog, lag, _, dropped, consumers) in rows.into_iter().flatten() {
+            let sum = handlers.entry(name.clone()).or_insert_with(|| HandlerStatus { name, ..Default::default() });
+            (sum.backlog, sum.dropped) = (sum.backlog + backlog, sum.dropped + dropped);
+            (sum.lag, sum.consumers) = (sum.lag.max(Millis(lag)), sum.consumers.max(consumers));
         }
+        Ok(handlers.into_values().collect())
     }
 
     /// Returns the backlog that it had, or `None` if there is no such handler.
     pub async fn retire_handler(&self, name: &str) -> Result<Option<u64>, StoreError> {
-        let backlog = self.link.run(&script::HANDLERS_REMOVE, |command| _ = command.arg(name)).await?;
+        let backlogs: Vec<Option<u64>> =
+            self.on_each(|link| link.run(&script::HANDLERS_REMOVE, |command| _ = command.arg(name))).await?;
         self.tidy_handlers().await?;
-        Ok(backlog)
+        Ok(backlogs.into_iter().flatten().reduce(|sum, backlog| sum + backlog))
+    }
+}
+
+async fn tidy(link: &Link) -> Result<Vec<Row>, StoreError> {
+    loop {
+        let (has_more, rows): (bool, Vec<Row>) = link.run(&script::HANDLERS_TIDY, |_| {}).await?;
+        for (handler, _, _, dropped, ..) in rows.iter().filter(|row| row.3 > 0) {
+            tracing::warn!(handler, dropped, "a handler is past its max_backlog; dropped its oldest events");
+        }
+        if !has_more {
+            return Ok(rows);
+        }
     }
 }

@@ -10,7 +10,7 @@ use redis::{RedisResult, aio::PubSub};
 use tokio::sync::watch;
 
 use super::{Registration, Store};
-use crate::id::Id;
+use crate::id::{Id, Partition};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Hint {
@@ -40,46 +40,54 @@ impl Hint {
 
 type Subject = (Hint, Option<Id>);
 
+/// How many hints each partition has sent. Only those that name no id are counted.
+type Counts = Vec<u32>;
+
 pub struct Hints {
-    channels: HashMap<String, Hint>,
-    /// Nothing is sent on these. Their subscribers show which handlers run, with no write to disk.
+    wanted: Vec<Hint>,
+    /// Nothing is sent on these channels. Their subscribers show which handlers run, with no write to disk.
     presences: Vec<String>,
-    watchers: Mutex<HashMap<Subject, watch::Sender<()>>>,
+    watchers: Mutex<HashMap<Subject, watch::Sender<Counts>>>,
 }
 
 impl Hints {
-    pub fn new(prefix: &str, wanted: &[Hint], handlers: &[Registration]) -> Self {
-        let channels = wanted.iter().map(|hint| (format!("{prefix}{}", hint.channel()), *hint)).collect();
+    pub fn new(wanted: &[Hint], handlers: &[Registration]) -> Self {
         let running = handlers.iter().filter(|_| wanted.contains(&Hint::Events));
-        let presences = running.map(|handler| format!("{prefix}handler:{}", handler.name)).collect();
-        Self { channels, presences, watchers: Mutex::default() }
+        let presences = running.map(|handler| format!("handler:{}", handler.name)).collect();
+        Self { wanted: wanted.to_vec(), presences, watchers: Mutex::default() }
     }
 
     pub fn runs_handlers(&self) -> bool {
         !self.presences.is_empty()
     }
 
-    pub async fn subscribe(&self, subscriber: &mut PubSub) -> RedisResult<()> {
-        for channel in self.channels.keys().chain(&self.presences) {
-            subscriber.subscribe(channel).await?;
+    pub async fn subscribe(&self, prefix: &str, subscriber: &mut PubSub) -> RedisResult<()> {
+        for channel in self.wanted.iter().map(|hint| hint.channel()).chain(self.presences.iter().map(String::as_str)) {
+            subscriber.subscribe(format!("{prefix}{channel}")).await?;
         }
         Ok(())
     }
 
     /// Passes hints on until the connection ends.
-    pub async fn relay(&self, subscriber: PubSub) {
+    pub async fn relay(&self, partition: Partition, subscriber: PubSub) {
+        let wake = |watcher: &watch::Sender<Counts>| {
+            watcher.send_modify(|counts| {
+                counts.get_mut(partition.index()).into_iter().for_each(|count| *count = count.wrapping_add(1))
+            });
+        };
         // Anything may have happened while we were not subscribed.
-        self.watchers().values().for_each(|watcher| watcher.send_replace(()));
+        self.watchers().values().for_each(wake);
         let mut messages = subscriber.into_on_message();
         while let Some(message) = messages.next().await {
-            let Some(hint) = self.channels.get(message.get_channel_name()) else { continue };
+            let channel = message.get_channel_name().rsplit(':').next();
+            let Some(hint) = self.wanted.iter().find(|hint| Some(hint.channel()) == channel) else { continue };
             let ids = str::from_utf8(message.get_payload_bytes()).unwrap_or_default().split(' ');
             let watchers = self.watchers();
-            ids.filter_map(|id| watchers.get(&(*hint, id.parse().ok()))).for_each(|watcher| watcher.send_replace(()));
+            ids.filter_map(|id| watchers.get(&(*hint, id.parse().ok()))).for_each(wake);
         }
     }
 
-    fn watchers(&self) -> MutexGuard<'_, HashMap<Subject, watch::Sender<()>>> {
+    fn watchers(&self) -> MutexGuard<'_, HashMap<Subject, watch::Sender<Counts>>> {
         self.watchers.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
@@ -88,14 +96,17 @@ impl Hints {
 pub struct Watch {
     store: Store,
     subject: Subject,
-    receiver: Option<watch::Receiver<()>>,
+    receiver: Option<watch::Receiver<Counts>>,
+    seen: Counts,
 }
 
 impl Store {
     /// `id` is for the hints that name one.
     pub fn watch(&self, hint: Hint, id: Option<Id>) -> Watch {
-        let receiver = self.link.hints().watchers().entry((hint, id)).or_default().subscribe();
-        Watch { store: self.clone(), subject: (hint, id), receiver: Some(receiver) }
+        let new = || watch::Sender::new(vec![0; if id.is_none() { self.partitions().all().len() } else { 0 }]);
+        let receiver = self.0.deployment.hints.watchers().entry((hint, id)).or_insert_with(new).subscribe();
+        let seen = receiver.borrow().clone();
+        Watch { store: self.clone(), subject: (hint, id), receiver: Some(receiver), seen }
     }
 }
 
@@ -107,14 +118,19 @@ impl Watch {
         }
     }
 
-    pub fn take_hint(&mut self) -> bool {
-        self.receiver.as_mut().is_some_and(|receiver| receiver.borrow_and_update().has_changed())
+    /// The partitions that have hinted since this was last asked.
+    pub fn take_hints(&mut self) -> Vec<Partition> {
+        let Some(counts) = self.receiver.as_mut().map(watch::Receiver::borrow_and_update) else { return Vec::new() };
+        let is_new = |(partition, count): &(Partition, &u32)| {
+            std::mem::replace(&mut self.seen[partition.index()], **count) != **count
+        };
+        self.store.partitions().all().zip(counts.iter()).filter(is_new).map(|(partition, _)| partition).collect()
     }
 }
 
 impl Drop for Watch {
     fn drop(&mut self) {
-        let mut watchers = self.store.link.hints().watchers();
+        let mut watchers = self.store.0.deployment.hints.watchers();
         self.receiver = None;
         if watchers.get(&self.subject).is_some_and(watch::Sender::is_closed) {
             watchers.remove(&self.subject);

@@ -37,8 +37,10 @@ type Death = (i64, String, Vec<u8>);
 
 impl Store {
     pub async fn job(&self, id: Id) -> Result<Option<Found>, StoreError> {
-        let reply: Option<(Vec<u8>, Option<Death>)> =
-            self.link.run(&script::JOB_READ, |command| _ = command.arg(id.to_string()).arg(PREVIEW_BYTES)).await?;
+        let reply: Option<(Vec<u8>, Option<Death>)> = self
+            .link(id.partition())
+            .run(&script::JOB_READ, |command| _ = command.arg(id.to_string()).arg(PREVIEW_BYTES))
+            .await?;
         Ok(match reply {
             None => None,
             Some((preview, None)) => Some(Found::Unfinished(record::decode_job_preview(preview.into())?)),
@@ -51,8 +53,10 @@ impl Store {
     /// `None` once it is over.
     pub async fn progress(&self, id: Id, job: &Job) -> Result<Option<Progress>, StoreError> {
         let held = first_held(id, job)?;
-        let reply: Option<(bool, u32, i64)> =
-            self.link.run(&script::JOB_LOCATE, |command| _ = command.arg(id.to_string()).arg(&held)).await?;
+        let reply: Option<(bool, u32, i64)> = self
+            .link(id.partition())
+            .run(&script::JOB_LOCATE, |command| _ = command.arg(id.to_string()).arg(&held))
+            .await?;
         Ok(reply.map(|(is_in_flight, attempts, due)| Progress {
             state: match attempts {
                 _ if is_in_flight => State::Processing,
@@ -72,7 +76,7 @@ impl Store {
         let arguments = |command: &mut Cmd| {
             _ = command.arg(id.to_string()).arg(&held).arg(record::encode(&change)).arg(result_ttl.0)
         };
-        Ok(match self.link.run::<String>(&script::JOB_CANCEL, arguments).await?.as_str() {
+        Ok(match self.link(id.partition()).run::<String>(&script::JOB_CANCEL, arguments).await?.as_str() {
             "cancelled" => Cancellation::Cancelled,
             "in_flight" => Cancellation::InFlight,
             _ => Cancellation::Over,

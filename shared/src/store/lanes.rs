@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use redis::Cmd;
 
-use super::{Store, StoreError, script};
-use crate::{lane::Lane, policy::Wishes, rate::Rate, units::Millis};
+use super::{Link, Store, StoreError, script};
+use crate::{id::Partition, lane::Lane, policy::Wishes, rate::Rate, units::Millis};
 
 /// A listing sorts no more names than this.
 const MOST_LISTED: usize = 200_000;
@@ -37,11 +37,12 @@ impl Store {
     /// The lanes of `owner`, or of everyone, that have unfinished jobs or an admin's settings.
     pub async fn lane_names(&self, owner: Option<&str>) -> Result<BTreeSet<String>, StoreError> {
         let (pattern, mut names) = (owner.map_or("*".to_owned(), |owner| format!("{owner}/*")), BTreeSet::new());
-        for source in ["admin", "jobs"] {
+        for (link, source) in self.0.links.iter().flat_map(|link| [(link, "admin"), (link, "jobs")]).collect::<Vec<_>>()
+        {
             let mut cursor = Some("0".to_owned());
             while let Some(from) = cursor.filter(|_| names.len() < MOST_LISTED) {
                 let arguments = |command: &mut Cmd| _ = command.arg(source).arg(&pattern).arg(&from);
-                let (next, found): (String, Vec<String>) = self.link.run(&script::LANES_SCAN, arguments).await?;
+                let (next, found): (String, Vec<String>) = link.run(&script::LANES_SCAN, arguments).await?;
                 names.extend(found);
                 cursor = (next != "0").then_some(next);
             }
@@ -49,11 +50,32 @@ impl Store {
         Ok(names)
     }
 
+    /// A lane of callbacks has a part in every partition, and shows the state of its deepest.
     pub async fn lanes(&self, lanes: Vec<Lane>) -> Result<Vec<LaneStatus>, StoreError> {
-        let rows: Vec<Row> = self
-            .link
-            .run(&script::LANES_READ, |command| lanes.iter().for_each(|lane| _ = command.arg(lane.as_str())))
-            .await?;
+        let mut sums: Vec<Option<LaneStatus>> = lanes.iter().map(|_| None).collect();
+        for (place, part) in self.on_each(|link| self.read_lanes(link, &lanes)).await?.into_iter().flatten() {
+            sums[place] = Some(match sums[place].take() {
+                None => part,
+                Some(sum) => LaneStatus {
+                    depth: sum.depth + part.depth,
+                    in_flight: sum.in_flight + part.in_flight,
+                    oldest_age: sum.oldest_age.max(part.oldest_age),
+                    ..if part.depth > sum.depth { part } else { sum }
+                },
+            });
+        }
+        Ok(sums.into_iter().flatten().collect())
+    }
+
+    /// Those that this partition may hold, each with its place in `lanes`.
+    async fn read_lanes(&self, link: &Link, lanes: &[Lane]) -> Result<Vec<(usize, LaneStatus)>, StoreError> {
+        let is_here = |(_, lane): &(usize, Lane)| self.partitions().may_hold(link.partition(), lane);
+        let (places, lanes): (Vec<_>, Vec<_>) = lanes.iter().cloned().enumerate().filter(is_here).unzip();
+        if lanes.is_empty() {
+            return Ok(Vec::new());
+        }
+        let arguments = |command: &mut Cmd| lanes.iter().for_each(|lane| _ = command.arg(lane.as_str()));
+        let rows: Vec<Row> = link.run(&script::LANES_READ, arguments).await?;
         let (count, rate) = (
             |count: u32| (count > 0).then_some(count),
             |interval_micros: u64| (interval_micros > 0).then_some(Rate { interval_micros }),
@@ -71,7 +93,7 @@ impl Store {
             admin_concurrency: count(admin_limit),
             admin_rate: rate(admin_interval),
         };
-        Ok(lanes.into_iter().zip(rows).map(status).collect())
+        Ok(places.into_iter().zip(lanes.into_iter().zip(rows).map(status)).collect())
     }
 
     pub async fn change_lane(&self, lane: &Lane, change: &LaneChange) -> Result<(), StoreError> {
@@ -81,12 +103,17 @@ impl Store {
             ("is_paused", change.is_paused.map(u64::from)),
         ];
         let given: Vec<_> = fields.into_iter().filter_map(|(field, value)| Some((field, value?))).collect();
-        self.link.run(&script::LANE_SET, |command| _ = command.arg(lane.as_str()).arg(&given)).await
+        for link in &self.0.links {
+            if self.partitions().may_hold(link.partition(), lane) {
+                link.run::<()>(&script::LANE_SET, |command| _ = command.arg(lane.as_str()).arg(&given)).await?;
+            }
+        }
+        Ok(())
     }
 
     /// Forgets what callers asked of lanes that have been idle for this long.
-    pub async fn lapse_lanes(&self, idle: Millis) -> Result<(), StoreError> {
-        while self.link.run(&script::LANES_LAPSE, |command| _ = command.arg(idle.0)).await? {}
+    pub async fn lapse_lanes(&self, partition: Partition, idle: Millis) -> Result<(), StoreError> {
+        while self.link(partition).run(&script::LANES_LAPSE, |command| _ = command.arg(idle.0)).await? {}
         Ok(())
     }
 }

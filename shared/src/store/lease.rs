@@ -3,7 +3,7 @@ use std::sync::Arc;
 use redis::Cmd;
 
 use super::{Store, StoreError, record, script};
-use crate::{event::Change, units::Millis};
+use crate::{event::Change, id::Partition, units::Millis};
 
 pub struct Renewal {
     /// Redis's clock, in Unix milliseconds.
@@ -14,22 +14,28 @@ pub struct Renewal {
 
 impl Store {
     /// Extends the leases `tokens`, and revokes any whose deadline is before `missed_before` on Redis's clock.
-    pub async fn renew(&self, tokens: &[Arc<str>], lease: Millis, missed_before: u64) -> Result<Renewal, StoreError> {
+    pub async fn renew(
+        &self,
+        partition: Partition,
+        tokens: &[Arc<str>],
+        lease: Millis,
+        missed_before: u64,
+    ) -> Result<Renewal, StoreError> {
         let crash = record::encode(&Change::system_error("the consumer that held this job let its lease run out"));
         let arguments = |command: &mut Cmd| write_tokens(command.arg(lease.0).arg(missed_before).arg(&crash), tokens);
-        let (time, rescued) = self.link.run(&script::RENEW, arguments).await?;
+        let (time, rescued) = self.link(partition).run(&script::RENEW, arguments).await?;
         Ok(Renewal { time, rescued })
     }
 
     /// Takes or extends a role that only one process may have, and returns whether this one has it. A lease of
     /// zero gives it up.
     pub async fn hold_role(&self, role: &str, token: &str, lease: Millis) -> Result<bool, StoreError> {
-        self.link.run(&script::ROLE, |command| _ = command.arg(role).arg(token).arg(lease.0)).await
+        self.home().run(&script::ROLE, |command| _ = command.arg(role).arg(token).arg(lease.0)).await
     }
 
     /// Puts the unsettled jobs of these leases back, and returns how many there were.
-    pub async fn hand_back(&self, tokens: &[Arc<str>]) -> Result<usize, StoreError> {
-        self.link.run(&script::HAND_BACK, |command| write_tokens(command, tokens)).await
+    pub async fn hand_back(&self, partition: Partition, tokens: &[Arc<str>]) -> Result<usize, StoreError> {
+        self.link(partition).run(&script::HAND_BACK, |command| write_tokens(command, tokens)).await
     }
 }
 

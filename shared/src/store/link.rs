@@ -1,23 +1,28 @@
-//! Runs scripts on whichever connection is current.
+//! Runs one partition's scripts on whichever connection is current.
 
-use std::{sync::Arc, time::Duration};
-
-use redis::{
-    Cmd, FromRedisValue, RedisError,
-    aio::{MultiplexedConnection, PubSubStream},
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
 };
-use tokio::{sync::watch, time::timeout};
+
+use redis::{Cmd, FromRedisValue, RedisError, RedisResult, aio::PubSubStream};
+use tokio::{
+    sync::watch,
+    time::{sleep, timeout},
+};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::{
-    Hints, Registration, StoreError,
+    StoreError,
     dialer::{Connection, Dialer},
+    error::is_migrating,
     script::Script,
 };
-use crate::settings::Settings;
+use crate::id::Partition;
 
 /// How long a call waits for a connection that is being made. Short, so that callers get a quick refusal.
 const RECONNECT_GRACE: Duration = Duration::from_millis(100);
+const MIGRATION_POLL: Duration = Duration::from_millis(20);
 
 pub struct Link {
     dialer: Arc<Dialer>,
@@ -26,13 +31,8 @@ pub struct Link {
 }
 
 impl Link {
-    pub async fn open(
-        settings: &Settings,
-        hints: Hints,
-        handlers: Vec<Registration>,
-        prefix: &str,
-    ) -> Result<Arc<Self>, StoreError> {
-        let dialer = Arc::new(Dialer::new(settings, hints, handlers, prefix)?);
+    pub async fn open(dialer: Dialer) -> Result<Self, StoreError> {
+        let dialer = Arc::new(dialer);
         let first = dialer.dial().await;
         if let Err(unfit @ StoreError::Unfit(_)) = first {
             return Err(unfit);
@@ -40,11 +40,11 @@ impl Link {
         let (publish, current) = watch::channel(Err(StoreError::Away("not connected yet".to_owned())));
         let stop = CancellationToken::new();
         tokio::spawn(stop.clone().run_until_cancelled_owned(dialer.clone().keep_connected(first, publish)));
-        Ok(Arc::new(Self { dialer, current, _stop_mending: stop.drop_guard() }))
+        Ok(Self { dialer, current, _stop_mending: stop.drop_guard() })
     }
 
-    pub fn hints(&self) -> &Hints {
-        &self.dialer.hints
+    pub fn partition(&self) -> Partition {
+        self.dialer.partition
     }
 
     /// A connection of its own for one of the partition's channels, and a token that says when the link has broken.
@@ -55,15 +55,11 @@ impl Link {
             subscriber.subscribe(self.key(channel)).await?;
             Ok((subscriber.into_on_message(), broken))
         };
-        self.dialer.in_time(subscribe).await
+        self.dialer.deployment.in_time(subscribe).await
     }
 
     pub async fn register_again(&self) -> Result<(), StoreError> {
         self.dialer.register(&mut self.connection().await?.commands).await
-    }
-
-    pub fn hosts_on(&self, port: u16) -> Vec<String> {
-        self.dialer.hosts_on(port)
     }
 
     /// The full name of one of the partition's keys or channels.
@@ -71,38 +67,65 @@ impl Link {
         format!("{}{name}", self.dialer.prefix)
     }
 
-    /// For commands that only look, and how many replicas a write now waits for.
-    pub async fn direct(&self) -> Result<(MultiplexedConnection, usize), StoreError> {
-        self.connection().await.map(|connection| (connection.commands, connection.replicas.needed()))
-    }
-
-    pub async fn confirm(&self) -> Result<(), StoreError> {
-        self.connection().await?.replicas.confirm().await
-    }
-
-    /// Scripts are safe to run twice, so one that met a closed connection goes again on the next.
     pub async fn run<T: FromRedisValue>(&self, script: &Script, arguments: impl Fn(&mut Cmd)) -> Result<T, StoreError> {
-        let mut may_repeat = true;
+        self.run_confirmed_if(script, arguments, |_| script.is_acknowledged).await
+    }
+
+    /// For a script whose reply may lead to something that no failover can undo, such as a delivery. Replicas must
+    /// then have all that it rests on. Scripts are safe to run twice, so one that met a closed connection goes again on
+    /// the next, and one whose slot is on the move waits for it.
+    pub async fn run_confirmed_if<T: FromRedisValue>(
+        &self,
+        script: &Script,
+        arguments: impl Fn(&mut Cmd),
+        is_relied_on: impl Fn(&T) -> bool,
+    ) -> Result<T, StoreError> {
+        let (mut may_repeat, mut redirected_at) = (true, None::<Instant>);
+        let is_recent = |at: Instant| at.elapsed() < self.dialer.deployment.timeout;
         loop {
-            let mut connection = self.connection().await?;
-            if script.is_acknowledged {
-                connection.replicas.check().await?;
-            }
-            let error = match script.run(&mut connection.commands, &self.dialer.format_key, &arguments).await {
-                Ok(reply) if script.is_acknowledged => return connection.replicas.confirm().await.map(|()| reply),
-                Ok(reply) => return Ok(reply),
+            let mut connection = match self.connection().await {
+                Err(_) if redirected_at.is_some_and(is_recent) => continue,
+                connection => connection?,
+            };
+            let error = match self.attempt(&mut connection, script, &arguments, &is_relied_on).await {
+                Ok(reply) => return reply,
                 Err(error) => error,
             };
             if needs_new_connection(&error) {
                 connection.broken.cancel();
             }
-            if !(error.is_connection_dropped() && !error.is_timeout() && std::mem::take(&mut may_repeat)) {
+            if (is_migrating(&error) || error.code() == Some("MOVED"))
+                && is_recent(*redirected_at.get_or_insert_with(Instant::now))
+            {
+                sleep(MIGRATION_POLL).await;
+            } else if !(error.is_connection_dropped() && !error.is_timeout() && std::mem::take(&mut may_repeat)) {
                 return Err(error.into());
             }
         }
     }
 
-    async fn connection(&self) -> Result<Connection, StoreError> {
+    /// The inner error says that replicas are behind.
+    async fn attempt<T: FromRedisValue>(
+        &self,
+        Connection { commands, replicas, .. }: &mut Connection,
+        script: &Script,
+        arguments: impl Fn(&mut Cmd),
+        is_relied_on: impl Fn(&T) -> bool,
+    ) -> RedisResult<Result<T, StoreError>> {
+        let prefix = &self.dialer.prefix;
+        // A write that cannot be confirmed would be refused, and delivered all the same.
+        if script.is_acknowledged
+            && replicas.are_behind()
+            && let Err(behind) = replicas.confirm(prefix).await?
+        {
+            return Ok(Err(behind));
+        }
+        let reply = script.run(commands, prefix, arguments).await?;
+        let confirmed = if is_relied_on(&reply) { replicas.confirm(prefix).await? } else { Ok(()) };
+        Ok(confirmed.map(|()| reply))
+    }
+
+    pub async fn connection(&self) -> Result<Connection, StoreError> {
         let is_usable = |state: &Result<Connection, _>| state.as_ref().is_ok_and(|live| !live.broken.is_cancelled());
         if !is_usable(&self.current.borrow()) {
             // Either way the answer is whatever the state is afterwards.
@@ -113,5 +136,7 @@ impl Link {
 }
 
 fn needs_new_connection(error: &RedisError) -> bool {
-    error.is_io_error() || error.is_unrecoverable_error() || matches!(error.code(), Some("READONLY" | "LOADING"))
+    error.is_io_error()
+        || error.is_unrecoverable_error()
+        || matches!(error.code(), Some("READONLY" | "LOADING" | "MOVED"))
 }

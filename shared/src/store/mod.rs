@@ -3,7 +3,10 @@
 mod batches;
 mod checkup;
 mod claim;
+mod cluster;
+mod cluster_nodes;
 mod dead;
+mod deployment;
 mod dialer;
 mod enqueue;
 mod error;
@@ -16,6 +19,8 @@ mod lanes;
 mod lease;
 mod link;
 mod new_job;
+mod outage;
+mod partitions;
 mod record;
 mod replicas;
 mod result;
@@ -27,6 +32,7 @@ mod ticket;
 mod topics;
 mod topology;
 mod usage;
+mod witness;
 
 use std::sync::Arc;
 
@@ -42,6 +48,7 @@ pub use jobs::{Cancellation, Found, Progress};
 pub use lanes::{LaneChange, LaneStatus};
 pub use lease::Renewal;
 pub use new_job::{NewJob, Start};
+pub use partitions::Partitions;
 pub use record::CorruptRecord;
 pub use result::StoredResult;
 pub use schedules::Schedule;
@@ -54,38 +61,65 @@ pub use topics::{
 };
 pub use usage::Usage;
 
-use crate::{id::Partition, settings::Settings};
-use hints::Hints;
+use crate::{
+    id::{Id, Partition},
+    settings::Settings,
+};
+use deployment::Deployment;
+use dialer::Dialer;
+use futures_util::future::{join_all, try_join_all};
 use link::Link;
-
-/// One Redis has one partition.
-const PARTITION: Partition = Partition(0);
 
 /// A handle on one namespace. Clones share their connections.
 #[derive(Clone)]
-pub struct Store {
-    link: Arc<Link>,
-    catalog: Arc<CatalogCache>,
+pub struct Store(Arc<Parts>);
+
+struct Parts {
+    deployment: Arc<Deployment>,
+    /// By partition.
+    links: Vec<Link>,
+    catalog: CatalogCache,
 }
 
 impl Store {
     /// Connects, and keeps reconnecting in the background. A Redis that is away is no error; one that is unfit is.
     /// No call goes through before `handlers` are registered, so none of them misses an event of this process.
     pub async fn open(settings: &Settings, hints: &[Hint], handlers: Vec<Registration>) -> Result<Self, StoreError> {
-        let prefix = format!("{}:{{{}}}:", settings.namespace, PARTITION.0);
-        Ok(Self {
-            link: Link::open(settings, Hints::new(&prefix, hints, &handlers), handlers, &prefix).await?,
-            catalog: Arc::default(),
-        })
+        let deployment = Arc::new(Deployment::new(settings, hints, handlers)?);
+        let open = |partition| Link::open(Dialer::new(deployment.clone(), &settings.namespace, partition));
+        let mut links = vec![open(Partition(0)).await?];
+        links.extend(try_join_all(deployment.partitions.all().skip(1).map(open)).await?);
+        Ok(Self(Arc::new(Parts { deployment, links, catalog: CatalogCache::default() })))
     }
 
-    /// The partition that new jobs go to.
-    pub fn partition(&self) -> Partition {
-        PARTITION
+    pub fn partitions(&self) -> Partitions {
+        self.0.deployment.partitions
+    }
+
+    /// For a message or a channel.
+    pub fn new_id(&self) -> Id {
+        Id::new(self.partitions().home)
     }
 
     /// The hosts on which a Redis or sentinel of this deployment has this port.
     pub fn hosts_on(&self, port: u16) -> Vec<String> {
-        self.link.hosts_on(port)
+        self.0.deployment.hosts_on(port)
+    }
+
+    /// An id that a caller made up may name any partition, and is then not found in the one that this gives.
+    fn link(&self, partition: Partition) -> &Link {
+        &self.0.links[partition.index() % self.0.links.len()]
+    }
+
+    fn home(&self) -> &Link {
+        self.link(self.partitions().home)
+    }
+
+    /// A partition that fails does not cut the others' calls short.
+    async fn on_each<'a, T, F>(&'a self, call: impl Fn(&'a Link) -> F) -> Result<Vec<T>, StoreError>
+    where
+        F: Future<Output = Result<T, StoreError>>,
+    {
+        join_all(self.0.links.iter().map(call)).await.into_iter().collect()
     }
 }

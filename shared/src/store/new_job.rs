@@ -21,6 +21,8 @@ pub enum Start {
     NotBefore(i64),
     /// It is no job yet, but the pattern for those of a schedule, whose first tick is then.
     Ticks(i64),
+    /// Only its idempotency key is for this partition.
+    Elsewhere,
 }
 
 impl NewJob {
@@ -33,7 +35,8 @@ impl NewJob {
     }
 
     pub(super) fn write(&self, command: &mut Cmd) {
-        self.write_with(&record::encode_job(&self.job), command);
+        let record = if self.start == Start::Elsewhere { Vec::new() } else { record::encode_job(&self.job) };
+        self.write_with(&record, command);
     }
 
     /// The arguments that `next_new_job` in `lua/include/lanes.lua` reads.
@@ -42,6 +45,7 @@ impl NewJob {
             Start::Now => &mut *command,
             Start::After(delay) => command.arg("+delay").arg(delay.0),
             Start::NotBefore(time) => command.arg("+not_before").arg(time),
+            Start::Elsewhere => command.arg("+is_elsewhere").arg(true),
             Start::Ticks(time) => command.arg("+first_tick").arg(time),
         };
         if let Some(Once { key, fingerprint }) = &self.once {

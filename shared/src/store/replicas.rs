@@ -5,9 +5,9 @@ use std::{
     time::Duration,
 };
 
-use redis::aio::MultiplexedConnection;
+use redis::{RedisResult, aio::MultiplexedConnection};
 
-use super::{StoreError, topology::Survey};
+use super::{StoreError, deployment::Deployment, script, topology::Survey};
 
 /// While replicas are known to be behind, callers get a quick refusal.
 const PATIENCE_WHEN_BEHIND: Duration = Duration::from_millis(50);
@@ -18,58 +18,73 @@ pub struct Replicas {
     connection: Option<MultiplexedConnection>,
     least: usize,
     in_sync: AtomicUsize,
+    /// As the primary sees them. It knows first that one is back, and can only raise the count.
+    online: AtomicUsize,
     are_behind: AtomicBool,
     patience: Duration,
+    awaits_disk: bool,
 }
 
 impl Replicas {
-    pub fn new(connection: Option<MultiplexedConnection>, least: usize, survey: &Survey, patience: Duration) -> Self {
+    pub fn new(
+        connection: Option<MultiplexedConnection>,
+        deployment: &Deployment,
+        survey: &Survey,
+        awaits_disk: bool,
+    ) -> Self {
         let in_sync = survey.replicas_in_sync.unwrap_or(survey.replicas_known).into();
-        Self { connection, least, in_sync, are_behind: false.into(), patience }
+        let (least, patience) = (deployment.min_replicas, deployment.timeout / 3);
+        Self { connection, least, in_sync, online: 0.into(), are_behind: false.into(), patience, awaits_disk }
     }
 
     pub fn update(&self, survey: &Survey) {
         if let Some(count) = survey.replicas_in_sync
             && self.in_sync.swap(count, Relaxed) != count
         {
-            tracing::warn!(replicas = count, "the number of replicas in sync has changed");
+            let primary = survey.primary.get_connection_info().addr();
+            tracing::warn!(%primary, replicas = count, "the number of replicas in sync has changed");
         }
+    }
+
+    pub fn note_online(&self, count: usize) {
+        self.online.store(if self.connection.is_some() { count } else { 0 }, Relaxed);
     }
 
     pub fn needed(&self) -> usize {
-        self.in_sync.load(Relaxed).max(self.least)
+        self.in_sync.load(Relaxed).max(self.least).max(self.online.load(Relaxed))
     }
 
-    /// Refuses before a write that would only fail to be confirmed, and be delivered all the same.
-    pub async fn check(&self) -> Result<(), StoreError> {
-        if self.are_behind.load(Relaxed) { self.confirm().await } else { Ok(()) }
+    pub fn are_behind(&self) -> bool {
+        self.are_behind.load(Relaxed)
     }
 
-    /// Returns once enough replicas have all that the primary had when this was called.
-    pub async fn confirm(&self) -> Result<(), StoreError> {
+    /// Returns once enough replicas have all that the primary had when this was called, or else with an inner error.
+    pub async fn confirm(&self, prefix: &str) -> RedisResult<Result<(), StoreError>> {
         let needed = self.needed();
-        let Some(mut connection) = self.connection.clone().filter(|_| needed > 0) else { return Ok(()) };
-        let patience = if self.are_behind.load(Relaxed) { PATIENCE_WHEN_BEHIND } else { self.patience };
+        let Some(mut connection) = self.connection.clone().filter(|_| needed > 0) else { return Ok(Ok(())) };
+        let patience = if self.are_behind() { PATIENCE_WHEN_BEHIND } else { self.patience }.as_millis() as u64;
         let mut commands = redis::pipe();
-        // WAIT covers what came before its own connection's last replicated command. This one is never put on disk.
-        commands.publish("relayer:replicated", "").ignore().cmd("WAIT").arg(needed).arg(patience.as_millis() as u64);
-        let confirmed = match commands.query_async::<(usize,)>(&mut connection).await {
-            Ok((count,)) if count >= needed => Ok(()),
-            Ok((count,)) => {
-                Err(StoreError::Away(format!("{count} of the {needed} replicas that it needs have answered")))
-            }
-            Err(error) => Err(error.into()),
-        };
-        match (&confirmed, self.are_behind.swap(confirmed.is_err(), Relaxed)) {
-            (Err(fault), false) => tracing::warn!("{fault}; refusing new work"),
-            (Ok(()), true) => tracing::info!("Redis's replicas have caught up"),
+        commands.add_command(script::replicate(prefix)).ignore().cmd("WAIT").arg(needed).arg(patience);
+        let (mut count,): (usize,) = commands.query_async(&mut connection).await?;
+        let mut lack = "have answered";
+        // Only after `WAIT`: a replica that is asked before its fsync does not speak again for up to a second.
+        if self.awaits_disk && count >= needed {
+            let on_disk: (usize, usize) =
+                redis::cmd("WAITAOF").arg(0).arg(needed).arg(patience).query_async(&mut connection).await?;
+            (count, lack) = (on_disk.1, "have it on disk; each needs `appendonly yes` and `appendfsync always`");
+        }
+        let fault = (count < needed)
+            .then(|| StoreError::Away(format!("{count} of the {needed} replicas that it needs {lack}")));
+        match (&fault, self.are_behind.swap(fault.is_some(), Relaxed)) {
+            (Some(fault), false) => tracing::warn!("{fault}; refusing new work"),
+            (None, true) => tracing::info!("Redis's replicas have caught up"),
             _ => {}
         }
-        confirmed
+        Ok(fault.map_or(Ok(()), Err))
     }
 
     /// Fails if its connection is lost.
-    pub async fn ping(&self) -> redis::RedisResult<()> {
+    pub async fn ping(&self) -> RedisResult<()> {
         let Some(mut connection) = self.connection.clone() else { return Ok(()) };
         redis::cmd("PING").exec_async(&mut connection).await
     }

@@ -39,8 +39,9 @@ type Reply = (String, Vec<u8>, String, Option<u32>, Option<Vec<u8>>, usize, Opti
 impl Store {
     /// Reads the outcome only if it takes at most `room` bytes.
     pub async fn result(&self, id: Id, room: usize) -> Result<Option<StoredResult>, StoreError> {
-        let reply: Option<Reply> =
-            self.link.run(&script::RESULT, |command| _ = command.arg(id.to_string()).arg(room)).await?;
+        let arguments = |command: &mut redis::Cmd| _ = command.arg(id.to_string()).arg(room);
+        let has_outcome = |reply: &Option<Reply>| reply.as_ref().is_some_and(|reply| reply.5 > 0);
+        let reply = self.link(id.partition()).run_confirmed_if(&script::RESULT, arguments, has_outcome).await?;
         let Some((owner, about, state, attempts, callback, outcome_bytes, outcome)) = reply else { return Ok(None) };
         let state =
             State::deserialize(StrDeserializer::<serde::de::value::Error>::new(&state)).map_err(|_| CorruptRecord)?;

@@ -30,6 +30,8 @@ macro_rules! scripts {
 
 scripts! {
     FORMAT = "format" using [];
+    PULSE = "pulse" using [];
+    READY = "pulse" using [], acknowledged;
     USAGE = "usage" using ["usage", "events"];
     ENQUEUE = "enqueue" using ["ticket", "usage", "events", "lanes", "replay", "once"], acknowledged;
     CLAIM = "claim" using ["ticket", "usage", "events", "lanes", "channels", "gates", "room"];
@@ -79,17 +81,24 @@ scripts! {
     LINK_SET = "link_set" using ["replay", "catalog", "tree"], acknowledged;
 }
 
+/// It is sent as source each time, so it has no includes.
+pub fn replicate(prefix: &str) -> Cmd {
+    let mut command = redis::cmd("EVAL");
+    command.arg(concat!("#!lua flags=allow-oom\n", include_str!("lua/replicate.lua"))).arg(1).arg(prefix);
+    command
+}
+
 impl Script {
     /// Runs by hash, and by source when Redis does not know the hash.
     pub async fn run<T: FromRedisValue>(
         &self,
         connection: &mut MultiplexedConnection,
-        format_key: &str,
+        prefix: &str,
         arguments: impl Fn(&mut Cmd),
     ) -> RedisResult<T> {
         let command = |verb, script: &str| {
             let mut command = redis::cmd(verb);
-            arguments(command.arg(script).arg(1).arg(format_key));
+            arguments(command.arg(script).arg(1).arg(prefix));
             command
         };
         match command("EVALSHA", &self.hash).query_async(connection).await {

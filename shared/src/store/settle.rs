@@ -3,7 +3,12 @@ use std::sync::Arc;
 use redis::Cmd;
 
 use super::{NewJob, Store, StoreError, record::encode, script};
-use crate::{event::Change, id::Id, outcome::Outcome, units::Millis};
+use crate::{
+    event::Change,
+    id::{Id, Partition},
+    outcome::Outcome,
+    units::Millis,
+};
 
 /// Everything that follows from one attempt. The store applies all of it or none.
 pub struct Settlement {
@@ -65,11 +70,16 @@ impl Settlement {
 
 impl Store {
     /// Returns how many settlements had lost their lease, and so changed nothing.
-    pub async fn settle(&self, settlements: &[Settlement], result_ttl: Millis) -> Result<usize, StoreError> {
+    pub async fn settle(
+        &self,
+        partition: Partition,
+        settlements: &[Settlement],
+        result_ttl: Millis,
+    ) -> Result<usize, StoreError> {
         let arguments = |command: &mut Cmd| {
             command.arg(result_ttl.0);
             settlements.iter().for_each(|settlement| settlement.write(command));
         };
-        self.link.run(&script::SETTLE, arguments).await
+        self.link(partition).run(&script::SETTLE, arguments).await
     }
 }

@@ -1,4 +1,4 @@
-//! What `--redis-url` names: one Redis, or the sentinels that know which one is the primary.
+//! What `--redis-url` names: one Redis, the sentinels that know which one is the primary, or a Cluster.
 
 use std::time::Duration;
 
@@ -7,7 +7,8 @@ use redis::{
     io::tcp::{TcpSettings, socket2::TcpKeepalive},
 };
 
-use super::{StoreError, sentinels::Sentinels};
+use super::{StoreError, cluster::Cluster, partitions::slot_of, sentinels::Sentinels};
+use crate::id::Partition;
 
 /// A host and a port.
 pub type Address = (String, u16);
@@ -15,12 +16,13 @@ pub type Address = (String, u16);
 pub enum Topology {
     Single(Client),
     Sentinel(Sentinels),
+    Cluster(Cluster),
 }
 
-/// How things stand now.
+/// How things stand now for one partition.
 pub struct Survey {
     pub primary: Client,
-    /// How many replicas a failover could choose from. `None` if too few sentinels vouch for that.
+    /// How many replicas a failover could choose from. `None` if no majority vouches for that.
     pub replicas_in_sync: Option<usize>,
     pub replicas_known: usize,
     /// Every Redis and sentinel that is on TCP.
@@ -30,20 +32,23 @@ pub struct Survey {
 impl Topology {
     pub fn parse(url: &str) -> Result<Self, StoreError> {
         let (scheme, rest) = url.split_once("://").unwrap_or_default();
-        let topology = match scheme.to_lowercase().strip_suffix("+sentinel") {
-            Some(scheme) => Sentinels::parse(scheme, rest).map(Self::Sentinel),
-            None => client(url).map(Self::Single),
+        let topology = match scheme.to_lowercase().split_once('+') {
+            Some((scheme, "sentinel")) => Sentinels::parse(scheme, rest).map(Self::Sentinel),
+            Some((scheme, "cluster")) => Cluster::parse(scheme, rest).map(Self::Cluster),
+            _ => client(url).map(Self::Single),
         };
         topology.ok_or_else(|| {
-            let forms = "redis://[user:password@]host:port[/db], rediss://..., redis+unix:///path or \
-                         redis+sentinel://[user:password@]host:port,host:port/name[/db]";
+            let forms = "redis://[user:password@]host:port[/db], rediss://..., redis+unix:///path, \
+                         redis+sentinel://[user:password@]host:port,host:port/name[/db] or \
+                         redis+cluster://[user:password@]host:port,host:port";
             StoreError::Unfit(format!("--redis-url must read {forms}, with special characters percent-encoded"))
         })
     }
 
-    pub async fn survey(&self) -> Result<Survey, StoreError> {
+    pub async fn survey(&self, partition: Partition) -> Result<Survey, StoreError> {
         match self {
             Self::Sentinel(sentinels) => sentinels.survey().await,
+            Self::Cluster(cluster) => cluster.survey(slot_of(partition)).await,
             Self::Single(client) => Ok(Survey {
                 primary: client.clone(),
                 replicas_in_sync: Some(0),
@@ -58,8 +63,15 @@ impl Topology {
         match self {
             Self::Single(client) => client.get_connection_info().addr().to_string(),
             Self::Sentinel(sentinels) => sentinels.name.clone(),
+            Self::Cluster(cluster) => cluster.name.clone(),
         }
     }
+}
+
+/// Of witnesses that all failed, one that is only away may yet know better.
+pub fn most_hopeful<T>(answers: Vec<Result<T, StoreError>>) -> StoreError {
+    let faults = answers.into_iter().filter_map(Result::err);
+    faults.max_by_key(|fault| matches!(fault, StoreError::Away(_))).expect("there is a witness, and it failed")
 }
 
 pub fn client(url: &str) -> Option<Client> {

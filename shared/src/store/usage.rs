@@ -2,10 +2,10 @@
 
 use std::fmt;
 
-use super::{Store, StoreError, script};
-use crate::units::Size;
+use super::{Link, Store, StoreError, script};
+use crate::{id::Partition, units::Size};
 
-/// Sizes are in bytes.
+/// Sizes are in bytes. The first two are the server's, and the rest one partition's.
 #[derive(Clone, Debug)]
 pub struct Usage {
     used: usize,
@@ -29,8 +29,14 @@ impl Usage {
 }
 
 impl Store {
-    pub async fn usage(&self) -> Result<Usage, StoreError> {
-        let (used, limit, jobs, dead_letters, topics, handler, backlog) = self.link.run(&script::USAGE, |_| {}).await?;
+    pub async fn usage(&self, partition: Partition) -> Result<Usage, StoreError> {
+        self.link(partition).usage().await
+    }
+}
+
+impl Link {
+    pub(super) async fn usage(&self) -> Result<Usage, StoreError> {
+        let (used, limit, jobs, dead_letters, topics, handler, backlog) = self.run(&script::USAGE, |_| {}).await?;
         Ok(Usage { used, limit, jobs, dead_letters, topics, handler, backlog })
     }
 

@@ -2,7 +2,6 @@ use std::sync::Arc;
 
 use http::StatusCode;
 use relayer_shared::{
-    id::Id,
     pubsub::{Channel, ChannelKey, DEFAULT_MAX_BYTES, Outlet, Overflow, TopicFilter},
     store::Store,
 };
@@ -72,7 +71,7 @@ fn decide(app: &App, user: &User, wanted: &ChannelBody, old: Option<&Channel>) -
         }
     }
     Ok(Channel {
-        id: old.map_or_else(|| Id::new(app.store.partition()), |old| old.id),
+        id: old.map_or_else(|| app.store.new_id(), |old| old.id),
         key: wanted.key.clone(),
         owner: old.map_or(&user.name, |old| &old.owner).clone(),
         signer: old.filter(|old| old.owner != user.name).map_or(user.signer, |old| old.signer),

@@ -30,7 +30,7 @@ pub async fn publish(call: &Call) -> Answer {
     let (user, key) =
         (call.user()?, policy_headers::only_idempotency_key(&call.headers, true).map_err(ApiError::Invalid)?);
     let (wait, body, PublishBody { events, is_batch }) = read(call, &user).await?;
-    let ids: Vec<Id> = events.iter().map(|_| Id::new(call.app.store.partition())).collect();
+    let ids: Vec<Id> = events.iter().map(|_| call.app.store.new_id()).collect();
     let origin = key.map_or(Origin::Caller, |key| {
         Origin::Keyed(
             Once::new(&user.name, &key, [body.trim_ascii()]),
@@ -70,9 +70,9 @@ pub async fn request(call: &Call) -> Answer {
     let Some((topic, mut content)) = events.pop().filter(|_| !is_batch) else {
         return Err(ApiError::invalid("a request is one event, not a list"));
     };
-    let awaited = Awaited { store: store.clone(), id: Id::new(store.partition()) };
+    let awaited = Awaited { store: store.clone(), id: store.new_id() };
     content.reply_to = Some(Topic::for_replies_to(awaited.id));
-    let messages = vec![Message::new(Id::new(store.partition()), topic, content, Trail::default())];
+    let messages = vec![Message::new(store.new_id(), topic, content, Trail::default())];
 
     let (deadline, mut replied) = (Instant::now() + wait, store.watch(Hint::Ended, Some(awaited.id)));
     // The lifetime matters only if this listener dies.

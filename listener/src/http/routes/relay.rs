@@ -85,10 +85,10 @@ fn new_job(call: &Call, user: &User, stamp: Stamp, body: Bytes) -> Result<NewJob
     };
     // Other headers, a trace id and a time to start may all differ when a client sends again.
     let once = stamp.idempotency_key.map(|key| {
-        let meaning = view::to_json(&(&job.method, &job.url, &job.topic, &job.policy.extras().cron));
+        let meaning = view::to_json(&(&job.method, &job.url, &job.topic, &job.policy.extras().cron, lane.as_str()));
         Once::new(&user.name, &key, [&meaning[..], &job.body])
     });
-    Ok(NewJob { id: Id::new(call.app.store.partition()), lane, job, start: stamp.start, once })
+    Ok(NewJob { id: Id::new(call.app.store.partitions().of_lane(&lane)), lane, job, start: stamp.start, once })
 }
 
 fn source(call: &Call) -> Source {

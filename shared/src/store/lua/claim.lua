@@ -3,11 +3,11 @@
 -- writes nothing.
 -- Arguments: token, lease in ms, the change to log, all slots, free slots, all bytes, free bytes, the crashes of each
 --   held job that has any, then for each lane that the consumer holds jobs of: name, slots, bytes.
--- Returns: held tickets, their records, ms until it is worth asking again (or -1), whether any handler will read
---   their events, and the catalog's version.
+-- Returns: held tickets, their records, ms until it is worth asking again (or -1), whether ready jobs were left
+--   behind, whether any handler will read their events, and the catalog's version.
 local MOST_LANES = 128
 
-local has_more = false
+local has_more, is_crowded = false, false
 local has_cancelled = redis.call('EXISTS', keys.cancelled) == 1
 
 local function promote_due_timers()
@@ -121,6 +121,7 @@ local function claim()
   for index, seen in ipairs(visits) do
     local turn = finish_visit(seen)
     has_more, has_moved_on = has_more or turn == now_us and seen.could_go_on, has_moved_on or turn ~= now_us
+    is_crowded = is_crowded or turn == now_us
     if not turn then
       spent[#spent + 1] = seen.lane
     elseif turn > now_us or seen.passed > 0 or #lanes == window then -- A blocked lane makes way for those unseen.
@@ -151,6 +152,7 @@ return {
   tickets,
   #job_keys > 0 and redis.call('MGET', unpack(job_keys)) or {},
   next_us < math.huge and math.max(math.ceil((next_us - now_us) / 1000), 0) or -1,
+  is_crowded and 1 or 0,
   is_recording and 1 or 0,
   catalog_version(),
 }

@@ -1,6 +1,6 @@
 -- Accepts a batch of new jobs and schedules. A batch that comes again is not queued again.
 -- Arguments: the sender's session, its batch number, the change to log, then the jobs. One with `+first_tick` is the
---   pattern of a schedule.
+--   pattern of a schedule, and one with `+is_elsewhere` only takes its idempotency key.
 -- Returns nothing if there is no room. Or else, for each that was not accepted: its place, and the first use of its
 --   idempotency key, or nothing if its owner has too many schedules.
 local MOST_SCHEDULES = 10000
@@ -30,7 +30,7 @@ while has_arguments() do
     exceptions[#exceptions + 1] = { place, first or '' }
   else
     if job.key then remember_use(job.key, job.fingerprint, job.id) end
-    if not job.first_tick then jobs[#jobs + 1] = job end
+    if not (job.first_tick or job.is_elsewhere) then jobs[#jobs + 1] = job end
   end
   place = place + 1
 end

@@ -55,9 +55,10 @@ local function try_again(job, wait_ms)
 end
 
 local function bury(job, outcome, topic)
-  -- Times of death are unique, which makes them cursors for paging.
+  -- Times of death are unique, which makes them cursors for paging. Each partition has its own remainder.
   local latest = tonumber(redis.call('ZRANGE', keys.dead, -1, -1, 'WITHSCORES')[2]) or 0
-  local died = whole(math.max(now_us, latest + 1))
+  local earliest, partitions = math.max(now_us, latest + 1), redis.call('HGET', keys.format, 'partitions') or 1
+  local died = whole(earliest + (string.match(prefix, '{(%d+)}') - earliest) % partitions)
   local bytes = job.bytes + #outcome + LETTER_OVERHEAD_BYTES
   redis.call('HSET', letter_key(job.id), 'ticket', write_held(job), 'outcome', outcome, 'topic', topic, 'bytes', whole(bytes))
   redis.call('ZADD', keys.dead, died, job.id)

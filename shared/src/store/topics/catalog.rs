@@ -116,7 +116,7 @@ type Changes = Vec<(String, Option<Vec<u8>>)>;
 impl Store {
     /// The catalog as it was at the last refresh.
     pub fn catalog(&self) -> RwLockReadGuard<'_, Catalog> {
-        self.catalog.catalog.read().unwrap_or_else(PoisonError::into_inner)
+        self.0.catalog.catalog.read().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Afterwards the catalog is at least as new as `seen`.
@@ -126,7 +126,7 @@ impl Store {
     }
 
     pub async fn refresh_catalog(&self) -> Result<(), StoreError> {
-        let _turn = self.catalog.refreshing.lock().await;
+        let _turn = self.0.catalog.refreshing.lock().await;
         let (mut generation, mut reached) = {
             let catalog = self.catalog();
             (catalog.generation, catalog.changes)
@@ -135,7 +135,7 @@ impl Store {
         loop {
             let arguments = |command: &mut redis::Cmd| _ = command.arg(generation).arg(reached);
             let (its_generation, its_reach, has_more, page): (u64, u64, bool, Changes) =
-                self.link.run(&script::CATALOG_CHANGES, arguments).await?;
+                self.home().run(&script::CATALOG_CHANGES, arguments).await?;
             if its_generation != generation {
                 (changes, starts_afresh) = (Changes::new(), true);
             }
@@ -146,7 +146,7 @@ impl Store {
             }
         }
         // All at once, or a channel that is not read yet would pass for deleted.
-        let mut catalog = self.catalog.catalog.write().unwrap_or_else(PoisonError::into_inner);
+        let mut catalog = self.0.catalog.catalog.write().unwrap_or_else(PoisonError::into_inner);
         if starts_afresh {
             *catalog = Catalog::default();
         }

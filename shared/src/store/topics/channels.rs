@@ -35,15 +35,15 @@ impl Store {
             command.arg(channel.outlet.is_ordered()).arg(concurrency.unwrap_or(0));
             command.arg(channel.rate.map_or(0, |rate| rate.interval_micros));
         };
-        match self.link.run::<String>(&script::CHANNEL_SET, arguments).await?.as_str() {
-            "full" => Err(self.full().await),
+        match self.home().run::<String>(&script::CHANNEL_SET, arguments).await?.as_str() {
+            "full" => Err(self.home().full().await),
             answer => Ok(answer == "done"),
         }
     }
 
     pub async fn depths(&self, channels: &[Arc<Channel>]) -> Result<Vec<Depth>, StoreError> {
         let arguments = |command: &mut Cmd| channels.iter().for_each(|channel| _ = command.arg(channel.id.to_string()));
-        let rows: Vec<(u64, u64, u64, u64)> = self.link.run(&script::CHANNEL_DEPTHS, arguments).await?;
+        let rows: Vec<(u64, u64, u64, u64)> = self.home().run(&script::CHANNEL_DEPTHS, arguments).await?;
         Ok(rows.into_iter().map(|(depth, bytes, dropped, leased)| Depth { depth, bytes, leased, dropped }).collect())
     }
 }

@@ -26,7 +26,7 @@ pub struct LiveMessage {
 impl Store {
     /// It has every message that is published from now on, until it ends.
     pub async fn live_feed(&self) -> Result<LiveFeed, StoreError> {
-        let (batches, link_broken) = self.link.subscribe("live").await?;
+        let (batches, link_broken) = self.home().subscribe("live").await?;
         Ok(LiveFeed { batches, link_broken })
     }
 }

@@ -55,7 +55,7 @@ impl Store {
                 .arg(terms.most_bytes)
                 .arg(&token);
         };
-        let reply: Option<Reply> = self.link.run(&script::POLL, arguments).await?;
+        let reply: Option<Reply> = self.home().run(&script::POLL, arguments).await?;
         Ok(reply.map(|(events, has_more, wait_ms)| Polled {
             events,
             has_more,
@@ -73,7 +73,7 @@ impl Store {
             command.arg(channel.to_string()).arg(fate);
             events.iter().for_each(|id| _ = command.arg(id.text(&mut [0; 36])));
         };
-        self.link.run(&script::ACKNOWLEDGE, arguments).await
+        self.home().run(&script::ACKNOWLEDGE, arguments).await
     }
 }
 

@@ -227,7 +227,7 @@ impl Sender {
     async fn resolve_doubt(&mut self) -> Result<(), StoreError> {
         if self.in_doubt.iter().any(|publication| publication.strong_count() > 0) {
             let arguments = |command: &mut Cmd| _ = command.arg(&self.session).arg(self.number).arg("none");
-            let answer: Option<(Refusals, bool)> = self.store.link.run(&script::PUBLISH, arguments).await?;
+            let answer: Option<(Refusals, bool)> = self.store.home().run(&script::PUBLISH, arguments).await?;
             let has_landed = |place| {
                 answer.as_ref().is_some_and(|(refusals, _)| refusals.iter().all(|(refused, ..)| *refused != place))
             };
@@ -259,7 +259,7 @@ impl Sender {
             routed.iter().for_each(|routed| routed.write(command));
         };
         let answer: Option<(Refusals, bool)> =
-            self.store.link.run(&script::PUBLISH, arguments).await.inspect_err(|_| {
+            self.store.home().run(&script::PUBLISH, arguments).await.inspect_err(|_| {
                 let unless_empty = |(routed, (publication, _)): (&Routed, &(Arc<Publication>, _))| {
                     if routed.is_too_large() { Weak::new() } else { Arc::downgrade(publication) }
                 };
@@ -271,8 +271,11 @@ impl Sender {
         }
 
         let lacks_memory = refusals.iter().any(|(_, reason, _)| reason == "memory");
-        let full =
-            if lacks_memory { self.store.full().await } else { StoreError::Away("a channel vanished".to_owned()) };
+        let full = if lacks_memory {
+            self.store.home().full().await
+        } else {
+            StoreError::Away("a channel vanished".to_owned())
+        };
         for (place, (routed, (_, reply))) in routed.iter().zip(waiting.drain(..routed.len())).enumerate() {
             let verdict = match refusals.iter().find(|(refused, ..)| *refused == place) {
                 None if routed.is_too_large() => Err(PublishError::TooManyCopies),

@@ -41,22 +41,24 @@ pub struct Resource {
 impl Store {
     pub async fn create_node(&self, path: &Topic, is_directory: bool) -> Result<Creation, StoreError> {
         let (kind, token) = (if is_directory { "directory" } else { "resource" }, random_token());
-        let answer: String =
-            self.link.run(&script::NODE_CREATE, |command| _ = command.arg(path.as_str()).arg(kind).arg(&token)).await?;
+        let answer: String = self
+            .home()
+            .run(&script::NODE_CREATE, |command| _ = command.arg(path.as_str()).arg(kind).arg(&token))
+            .await?;
         match answer.as_str() {
             "created" => Ok(Creation::Created),
             "resource" => Ok(Creation::IsResource),
             "directory" => Ok(Creation::IsDirectory),
             "below_resource" => Ok(Creation::BelowResource),
             "too_many" => Ok(Creation::TooMany),
-            _ => Err(self.full().await),
+            _ => Err(self.home().full().await),
         }
     }
 
     pub async fn delete_node(&self, path: &Topic, may_recurse: bool) -> Result<Deletion, StoreError> {
         let token = random_token();
         let answer: String = self
-            .link
+            .home()
             .run(&script::NODE_DELETE, |command| _ = command.arg(path.as_str()).arg(may_recurse).arg(&token))
             .await?;
         Ok(match answer.as_str() {
@@ -72,7 +74,7 @@ impl Store {
         loop {
             let after = nodes.last().map_or("", |(path, _)| path);
             let arguments = |command: &mut Cmd| _ = command.arg(directory.map_or("", Topic::as_str)).arg(after);
-            match self.link.run::<Option<Vec<(String, bool)>>>(&script::NODE_LIST, arguments).await? {
+            match self.home().run::<Option<Vec<(String, bool)>>>(&script::NODE_LIST, arguments).await? {
                 None => return Ok(None),
                 Some(page) if page.is_empty() => return Ok(Some(nodes)),
                 Some(page) => nodes.extend(page),
@@ -83,7 +85,7 @@ impl Store {
     /// With a `mark`, the live feed gets that in the place of this reading.
     pub async fn read_resource(&self, path: &Topic, mark: Option<&str>) -> Result<Option<Resource>, StoreError> {
         let arguments = |command: &mut Cmd| _ = command.arg(path.as_str()).arg(mark.unwrap_or(""));
-        let record: Option<Vec<u8>> = self.link.run(&script::NODE_READ, arguments).await?;
+        let record: Option<Vec<u8>> = self.home().run(&script::NODE_READ, arguments).await?;
         Ok(record
             .map(|bytes| Resource { value: (!bytes.is_empty()).then(|| Record::stored(path.clone(), bytes.into())) }))
     }
@@ -92,7 +94,7 @@ impl Store {
         let (verb, token) = (if is_linked { "link" } else { "unlink" }, random_token());
         let arguments =
             |command: &mut Cmd| _ = command.arg(source.as_str()).arg(destination.as_str()).arg(verb).arg(&token);
-        Ok(match self.link.run::<String>(&script::LINK_SET, arguments).await?.as_str() {
+        Ok(match self.home().run::<String>(&script::LINK_SET, arguments).await?.as_str() {
             "done" => Linking::Done,
             "cycle" => Linking::Cycle,
             "too_many" => Linking::TooMany,
@@ -105,7 +107,7 @@ impl Store {
         /// Values that change all the time would keep this going for ever.
         const MOST_CALLS: usize = 100;
         for _ in 0..MOST_CALLS {
-            if !self.link.run(&script::SAVE, |_| {}).await? {
+            if !self.home().run(&script::SAVE, |_| {}).await? {
                 break;
             }
         }

@@ -6,10 +6,9 @@ use redis::Cmd;
 
 use super::{Catalog, Origin, Publication};
 use crate::{
-    id::Id,
+    id::{Id, Partition},
     idempotency::{Once, Repeat},
     pubsub::{Channel, Message, Outlet},
-    store::PARTITION,
     units::Size,
 };
 
@@ -38,7 +37,8 @@ impl Routed {
                 if !routed.is_too_large() {
                     (routed.copies, routed.bytes) = (routed.copies + 1, routed.bytes + message.record.bytes.len());
                     routed.linked_bytes += message.record.bytes.len();
-                    let record = Arc::new(message.record.copied_to(Id::new(PARTITION), destination.clone()));
+                    // Nothing looks a message up by its id, so any partition will do.
+                    let record = Arc::new(message.record.copied_to(Id::new(Partition(0)), destination.clone()));
                     routed.add(catalog, Message { record, came_from: None, ..message.clone() });
                 }
             }

@@ -1,8 +1,10 @@
 -- Every key of a partition. All share the prefix `<namespace>:{<partition>}:`, and so one Cluster slot.
-local prefix = string.sub(KEYS[1], 1, -1 - #'format')
+-- The prefix is the one key that a script declares. No such key exists, so while the slot migrates Redis refuses the
+-- script before it starts, and none ever sees half a partition.
+local prefix = KEYS[1]
 
 local keys = {
-  format = KEYS[1], -- hash: version, and the run of the server that last had this data
+  format = prefix .. 'format', -- hash: version, partitions, and the run of the server that last had this data
   usage = prefix .. 'usage', -- hash: counts and bytes of unfinished jobs, dead letters and trimmed events
   ready = prefix .. 'ready', -- sorted set: lanes with waiting jobs, by when their turn comes, in microseconds
   timers = prefix .. 'timers', -- sorted set: ids of delayed jobs and retries, by when due in microseconds

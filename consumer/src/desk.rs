@@ -1,0 +1,159 @@
+//! What a consumer has to tell one partition, and when it should next ask it for work.
+
+use std::{collections::VecDeque, mem::take, sync::Arc, time::Duration};
+
+use relayer_shared::{
+    budget::SMALL_BODY,
+    id::Partition,
+    store::{Capacity, Claim},
+};
+use tokio::time::Instant;
+
+use crate::{
+    finished::Finished,
+    leases::{Lease, Leases},
+    trip::{Return, Trip},
+};
+
+/// Behind the hint that there is work, in case that is lost.
+pub const POLL: Duration = Duration::from_millis(500);
+const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(100);
+const MOST_BATCH_JOBS: usize = 512;
+const MOST_BATCH_BYTES: usize = 1 << 20;
+
+pub struct Desk {
+    pub partition: Partition,
+    pub leases: Arc<Leases>,
+    pub is_on_trip: bool,
+    pub claimed_at: Instant,
+    /// These keep their slots until they join a batch.
+    finished: VecDeque<Finished>,
+    /// Large responses that wait for Redis to have memory. They keep their slots too.
+    bulky: VecDeque<Finished>,
+    /// Kept until Redis has taken it.
+    batch: Vec<Finished>,
+    /// The lease of a claim that got no answer, and may hold jobs.
+    unanswered: Option<Arc<Lease>>,
+    claim_at: Instant,
+    is_crowded: bool,
+    has_new_room: bool,
+    has_memory: bool,
+    ask_for_memory_at: Instant,
+    /// Set while trips fail. It claims nothing then, or finished jobs would pile up without bound.
+    retry_at: Option<Instant>,
+}
+
+impl Desk {
+    pub fn new(partition: Partition) -> Self {
+        let now = Instant::now();
+        Self {
+            partition,
+            leases: Arc::default(),
+            is_on_trip: false,
+            claimed_at: now,
+            finished: VecDeque::new(),
+            bulky: VecDeque::new(),
+            batch: Vec::new(),
+            unanswered: None,
+            claim_at: now,
+            is_crowded: false,
+            has_new_room: false,
+            has_memory: false,
+            ask_for_memory_at: now,
+            retry_at: None,
+        }
+    }
+
+    pub fn collect(&mut self, finished: Finished) {
+        if finished.stored_bytes() > SMALL_BODY { &mut self.bulky } else { &mut self.finished }.push_back(finished);
+    }
+
+    /// At a stop, a little over Redis's memory limit is better than delivering these again.
+    pub fn stop_waiting_for_memory(&mut self) {
+        self.finished.append(&mut self.bulky);
+    }
+
+    pub fn has_unsettled(&self) -> bool {
+        !(self.finished.is_empty() && self.bulky.is_empty() && self.batch.is_empty())
+    }
+
+    pub fn is_failing(&self) -> bool {
+        self.retry_at.is_some()
+    }
+
+    pub fn claim_by(&mut self, time: Instant) {
+        self.claim_at = self.claim_at.min(time);
+    }
+
+    pub fn note_new_room(&mut self) {
+        self.has_new_room = true;
+    }
+
+    /// `None` while it cannot claim.
+    pub fn next_claim(&self) -> Option<Instant> {
+        let time = if self.is_crowded && self.has_new_room { self.claimed_at } else { self.claim_at };
+        (!self.is_on_trip && !self.is_failing()).then_some(time)
+    }
+
+    /// When it has a reason for a trip other than a claim or a job's end.
+    pub fn next_errand(&self) -> Option<Instant> {
+        self.retry_at.or((!self.bulky.is_empty()).then_some(self.ask_for_memory_at)).filter(|_| !self.is_on_trip)
+    }
+
+    /// Returns whether it freed any slot.
+    pub fn fill_batch(&mut self, capacity: &mut Capacity, now: Instant) -> bool {
+        if self.is_on_trip || !self.batch.is_empty() {
+            return false;
+        }
+        let (takes_bulky, mut bytes) = (take(&mut self.has_memory), 0);
+        while self.batch.len() < MOST_BATCH_JOBS
+            && bytes < MOST_BATCH_BYTES
+            && let Some(next) = self.finished.pop_front().or_else(|| self.bulky.pop_front_if(|_| takes_bulky))
+        {
+            bytes += next.stored_bytes();
+            capacity.release(&next.ticket);
+            self.batch.push(next);
+            // Its lane may have been at its limit.
+            self.claim_by(now);
+        }
+        !self.batch.is_empty()
+    }
+
+    /// It claims if it is given the consumer's capacity.
+    pub fn set_out(&mut self, capacity: Option<&Capacity>, now: Instant) -> Option<Trip> {
+        let asks_for_memory = self.next_errand().is_some_and(|time| time <= now);
+        let is_held_up = self.is_on_trip || self.is_failing() && !asks_for_memory;
+        if is_held_up || capacity.is_none() && self.batch.is_empty() && !asks_for_memory {
+            return None;
+        }
+        let claim = capacity.map(|capacity| {
+            (self.claimed_at, self.claim_at, self.has_new_room) = (now, now + POLL, false);
+            (self.unanswered.take().unwrap_or_else(|| self.leases.open()), capacity.clone())
+        });
+        if asks_for_memory {
+            self.ask_for_memory_at = now + POLL;
+        }
+        self.is_on_trip = true;
+        Some(Trip { partition: self.partition, batch: take(&mut self.batch), claim, asks_for_memory })
+    }
+
+    pub fn come_back(&mut self, trip: Return) -> Option<(Arc<Lease>, Claim)> {
+        let now = Instant::now();
+        if let Some(fault) = trip.fault.as_ref().filter(|_| !self.is_failing()) {
+            tracing::warn!("cannot claim or settle: {fault}");
+        }
+        self.retry_at = trip.fault.map(|_| now + PAUSE_AFTER_ERROR);
+        (self.is_on_trip, self.batch, self.has_memory) = (false, trip.unsettled, trip.has_memory);
+        if trip.has_memory {
+            self.ask_for_memory_at = now;
+        }
+        let (lease, claim) = trip.claim?;
+        let Some(claim) = claim else {
+            (self.unanswered, self.claim_at) = (Some(lease), now);
+            return None;
+        };
+        self.is_crowded = claim.is_crowded;
+        self.claim_by(now + claim.ask_again_in.unwrap_or(POLL));
+        Some((lease, claim))
+    }
+}

@@ -1,0 +1,90 @@
+//! One round trip to a partition: it settles what has finished there, and may claim more.
+
+use std::sync::Arc;
+
+use futures_util::future::OptionFuture;
+use relayer_shared::{
+    id::Partition,
+    mask::Mask,
+    settings::Settings,
+    store::{Capacity, Claim, Claimant, Settlement, Store, StoreError},
+    units::Millis,
+};
+
+use crate::{finished::Finished, leases::Lease};
+
+pub struct Trip {
+    pub partition: Partition,
+    pub batch: Vec<Finished>,
+    pub claim: Option<(Arc<Lease>, Capacity)>,
+    pub asks_for_memory: bool,
+}
+
+pub struct Return {
+    pub partition: Partition,
+    /// What Redis did not take.
+    pub unsettled: Vec<Finished>,
+    /// A claim that got no answer may hold jobs all the same.
+    pub claim: Option<(Arc<Lease>, Option<Claim>)>,
+    pub has_memory: bool,
+    pub fault: Option<StoreError>,
+}
+
+/// What all trips need.
+pub struct Traveller {
+    pub store: Store,
+    claimant: Claimant,
+    mask: Mask,
+    result_ttl: Millis,
+}
+
+impl Traveller {
+    pub fn new(store: Store, lease: Millis, shared: &Settings) -> Self {
+        let name = format!("{}:{}", rustix::system::uname().nodename().to_string_lossy(), std::process::id());
+        Self {
+            store,
+            claimant: Claimant { name: name.into(), lease },
+            mask: shared.mask(),
+            result_ttl: shared.result_ttl,
+        }
+    }
+
+    pub async fn make(self: Arc<Self>, Trip { partition, mut batch, claim, asks_for_memory }: Trip) -> Return {
+        let claiming =
+            claim.as_ref().map(|(lease, capacity)| self.store.claim(partition, &lease.token, &self.claimant, capacity));
+        let (settled, claimed, usage) = tokio::join!(
+            biased;
+            self.settle(partition, &batch),
+            OptionFuture::from(claiming),
+            OptionFuture::from(asks_for_memory.then(|| self.store.usage(partition)))
+        );
+        if settled.is_ok() {
+            batch.clear();
+        }
+        let (claimed, usage) = (claimed.transpose(), usage.transpose());
+        Return {
+            partition,
+            unsettled: batch,
+            fault: settled.as_ref().err().or(claimed.as_ref().err()).or(usage.as_ref().err()).cloned(),
+            has_memory: usage.is_ok_and(|usage| usage.is_some_and(|usage| usage.is_below_limit())),
+            claim: claim.map(|(lease, _)| (lease, claimed.ok().flatten())),
+        }
+    }
+
+    async fn settle(&self, partition: Partition, batch: &[Finished]) -> Result<(), StoreError> {
+        if batch.is_empty() {
+            return Ok(());
+        }
+        // Built only now, because a callback's JSON is a second copy of its response.
+        let settlements: Vec<Settlement> =
+            batch.iter().map(|finished| finished.settlement(&self.claimant, &self.mask)).collect();
+        let stale = self.store.settle(partition, &settlements, self.result_ttl).await?;
+        if stale > 0 {
+            self.store
+                .report(format!("{stale} outcomes came after their lease had ended, and were not recorded"))
+                .await;
+        }
+        batch.iter().for_each(Finished::log);
+        Ok(())
+    }
+}

@@ -1,0 +1,182 @@
+//! Asks a Cluster's nodes which primary has a slot, and how many of its replicas could take over.
+
+use std::time::{Duration, Instant};
+
+use futures_util::future::join_all;
+use redis::InfoDict;
+use tokio::sync::Mutex;
+
+use super::{
+    StoreError,
+    cluster_nodes::{self, Node},
+    topology::{Address, Survey, most_hopeful},
+    witness::{MOST_WITNESSES, UrlPattern, Witness, split_login},
+};
+
+const DEFAULT_PORT: u16 = 6379;
+/// For this long, one round of questions serves every partition.
+const FRESH: Duration = Duration::from_millis(200);
+
+pub struct Cluster {
+    pub name: String,
+    node: UrlPattern,
+    state: Mutex<State>,
+}
+
+struct State {
+    /// Those of the URL, and then those that they named.
+    witnesses: Vec<Witness>,
+    listed: usize,
+    views: Result<Vec<View>, StoreError>,
+    asked_at: Option<Instant>,
+}
+
+/// What one node believes.
+struct View {
+    nodes: Vec<Node>,
+    /// It reaches a majority of the primaries, and every slot has one.
+    is_sound: bool,
+    /// Its own replicas that are still loading their first copy, and so have nothing to confirm with.
+    copying: usize,
+}
+
+impl Cluster {
+    /// `rest` reads `[user:password@]host[:port],...`.
+    pub fn parse(scheme: &str, rest: &str) -> Option<Self> {
+        let (login, hosts) = split_login(rest.strip_suffix("/0").unwrap_or(rest).trim_end_matches('/'));
+        let node = UrlPattern { before: format!("{scheme}://{login}"), after: String::new() };
+        let witnesses = Witness::listed(&node.before, hosts, DEFAULT_PORT).filter(|_| !hosts.contains(['/', '?']))?;
+        let state = State { listed: witnesses.len(), witnesses, views: Ok(Vec::new()), asked_at: None };
+        Some(Self { name: hosts.to_owned(), node, state: Mutex::new(state) })
+    }
+
+    pub async fn survey(&self, slot: u16) -> Result<Survey, StoreError> {
+        let mut state = self.state.lock().await;
+        if state.asked_at.is_none_or(|at| at.elapsed() >= FRESH) {
+            let answers = join_all(state.witnesses.iter().map(ask)).await;
+            let has_view = answers.iter().any(Result::is_ok);
+            state.views =
+                if has_view { Ok(answers.into_iter().flatten().collect()) } else { Err(most_hopeful(answers)) };
+            state.asked_at = Some(Instant::now());
+            self.meet_nodes(&mut state);
+        }
+        let views = state.views.as_ref().map_err(Clone::clone)?;
+        let unserved = || StoreError::Away(format!("no node of the Cluster serves slot {slot}"));
+        let primary = owner(views, slot).ok_or_else(unserved)?;
+        let replicas = |view: &View| view.replicas_of(primary).count();
+        Ok(Survey {
+            primary: self.node.client_for(&primary.address).ok_or_else(unserved)?,
+            replicas_in_sync: live_replicas(views, primary),
+            replicas_known: views.iter().map(replicas).max().unwrap_or(0),
+            addresses: addresses(views)
+                .chain(state.witnesses.iter().map(|witness| &witness.address))
+                .cloned()
+                .collect(),
+        })
+    }
+
+    /// So that the Cluster is still found once the nodes of the URL are gone.
+    fn meet_nodes(&self, State { witnesses, listed, views, .. }: &mut State) {
+        let Ok(views) = views else { return };
+        let mut met = witnesses.split_off(*listed);
+        met.retain(|witness| addresses(views).any(|address| *address == witness.address));
+        witnesses.append(&mut met);
+        for address in addresses(views) {
+            if witnesses.len() < MOST_WITNESSES && witnesses.iter().all(|witness| witness.address != *address) {
+                witnesses.extend(self.node.client_for(address).and_then(Witness::new));
+            }
+        }
+    }
+}
+
+fn addresses(views: &[View]) -> impl Iterator<Item = &Address> {
+    views.iter().flat_map(|view| &view.nodes).map(|node| &node.address)
+}
+
+/// A failover and a migration each raise the new owner's epoch.
+fn owner(views: &[View], slot: u16) -> Option<&Node> {
+    let serves = |node: &&Node| node.slots.iter().any(|range| range.contains(&slot));
+    views.iter().flat_map(|view| &view.nodes).filter(serves).max_by_key(|node| node.epoch)
+}
+
+/// A node that is cut off has no say, and by itself it could not have marked a replica as failed.
+fn live_replicas(views: &[View], primary: &Node) -> Option<usize> {
+    let live = |view: &View| view.replicas_of(primary).filter(|replica| !replica.has_failed).count();
+    let sound = || views.iter().filter(|view| view.is_sound);
+    let own = sound().find(|view| view.nodes.iter().any(|node| node.is_myself && node.id == primary.id));
+    Some(sound().map(live).max()?.saturating_sub(own.map_or(0, |view| view.copying)))
+}
+
+impl View {
+    fn replicas_of<'a>(&'a self, primary: &'a Node) -> impl Iterator<Item = &'a Node> {
+        self.nodes.iter().filter(|node| node.replica_of.as_ref() == Some(&primary.id))
+    }
+}
+
+async fn ask(witness: &Witness) -> Result<View, StoreError> {
+    let mut questions = redis::pipe();
+    questions.cmd("CLUSTER").arg("NODES").cmd("CLUSTER").arg("INFO").cmd("INFO").arg("replication");
+    match witness.ask::<(String, InfoDict, String)>(&questions).await {
+        Ok((nodes, health, replication)) => Ok(View {
+            nodes: cluster_nodes::read(&nodes, &witness.address.0),
+            is_sound: health.get::<String>("cluster_state").is_some_and(|state| state == "ok"),
+            copying: replication.lines().filter(|line| line.contains(",state=") && !line.contains("=online")).count(),
+        }),
+        Err(error) if error.to_string().contains("cluster support disabled") => {
+            Err(StoreError::Unfit("it is no Cluster node; start --redis-url with redis://".to_owned()))
+        }
+        Err(error) => Err(error.into()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn view(is_sound: bool, lines: &[&str]) -> View {
+        View { nodes: cluster_nodes::read(&lines.join("\n"), ""), is_sound, copying: 0 }
+    }
+
+    const PRIMARY: &str = "a a:1@2 master - 0 0 1 connected 0-9";
+
+    #[test]
+    fn a_replica_counts_until_every_sound_node_has_it_as_failed() {
+        let count = |views: &[(bool, &str)]| {
+            let with_flags = |(is_sound, flags): &(bool, &str)| {
+                view(*is_sound, &[PRIMARY, &format!("b b:1@2 {flags} a 0 0 1 connected")])
+            };
+            let views: Vec<_> = views.iter().map(with_flags).collect();
+            live_replicas(&views, owner(&views, 5).unwrap())
+        };
+        assert_eq!(count(&[(true, "slave,fail?")]), Some(1));
+        assert_eq!(count(&[(true, "slave,fail"), (true, "slave")]), Some(1));
+        assert_eq!(count(&[(false, "slave,fail")]), None);
+        assert_eq!(count(&[(true, "slave,fail"), (false, "slave")]), Some(0));
+    }
+
+    #[test]
+    fn the_newest_claim_to_a_slot_wins() {
+        let views = [view(true, &["b b:1@2 master - 0 0 2 connected 5"]), view(true, &[PRIMARY])];
+        assert_eq!([5, 6, 10].map(|slot| owner(&views, slot).map(|node| &*node.id)), [Some("b"), Some("a"), None]);
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded!())]
+
+        #[test]
+        fn a_url_gives_its_hosts_and_hides_its_password(
+            hosts in prop::collection::btree_map("[a-z]{1,5}", 1u16.., 1..5),
+            login in "(|:p%40ss@|ann:secret@)",
+            tail in "(|/|/0)",
+        ) {
+            let listed = hosts.iter().map(|(host, port)| format!("{host}:{port}")).collect::<Vec<_>>().join(", ");
+            let cluster = Cluster::parse("redis", &format!("{login}{listed}{tail}")).unwrap();
+            let mut found: Vec<_> = cluster.state.into_inner().witnesses.into_iter().map(|witness| witness.address).collect();
+            found.sort();
+            prop_assert_eq!((found, cluster.name), (Vec::from_iter(hosts), listed.clone()));
+            prop_assert!(Cluster::parse("redis", &[&listed, "/2"].concat()).is_none());
+        }
+    }
+}

@@ -1,0 +1,80 @@
+//! Reads the answer to `CLUSTER NODES`.
+
+use std::ops::RangeInclusive;
+
+use super::topology::Address;
+
+#[derive(Debug, PartialEq)]
+pub struct Node {
+    pub id: String,
+    pub address: Address,
+    pub is_myself: bool,
+    /// A majority of the primaries agree on it. One node's suspicion is another flag.
+    pub has_failed: bool,
+    pub replica_of: Option<String>,
+    pub epoch: u64,
+    pub slots: Vec<RangeInclusive<u16>>,
+}
+
+/// `asked` is the host that answered, which may not know its own address.
+pub fn read(text: &str, asked: &str) -> Vec<Node> {
+    text.lines().filter_map(|line| node(line, asked)).collect()
+}
+
+fn node(line: &str, asked: &str) -> Option<Node> {
+    let fields: Vec<_> = line.split_whitespace().collect();
+    let [id, endpoint, flags, primary, _, _, epoch, _, ref slots @ ..] = fields[..] else { return None };
+    let has = |wanted| flags.split(',').any(|flag| flag == wanted);
+    let (ip, port) = endpoint.split('@').next()?.rsplit_once(':')?;
+    let hostname = endpoint.split(',').nth(1).unwrap_or_default();
+    let host = [hostname, ip].into_iter().chain(has("myself").then_some(asked)).find(|host| !host.is_empty());
+    // A slot in brackets is on the move, and is still listed under its owner.
+    let range = |text: &&str| {
+        let (first, last) = text.split_once('-').unwrap_or((text, text));
+        Some(first.parse().ok()?..=last.parse().ok()?)
+    };
+    Some(Node {
+        id: id.to_owned(),
+        address: (host?.to_owned(), port.parse().ok()?),
+        is_myself: has("myself"),
+        has_failed: has("fail"),
+        replica_of: has("slave").then(|| primary.to_owned()),
+        epoch: epoch.parse().ok()?,
+        slots: slots.iter().filter_map(range).collect(),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::seeded!())]
+
+        #[test]
+        fn a_line_gives_its_node(
+            ip in "(|10\\.0\\.0\\.7|fd00::7)",
+            hostname in "(|[a-z]{1,9})",
+            health in "(|,fail|,fail\\?)",
+            port: u16,
+            epoch: u64,
+            first: u16,
+            noise in ".{0,60}",
+        ) {
+            let line = format!("a {ip}:{port}@1,{hostname},shard-id=b myself,master{health} - 0 0 {epoch} connected 7 {first}-{first} [7->-c]\r\n");
+            let host = [&hostname, &ip, "asked"].into_iter().find(|host| !host.is_empty()).unwrap();
+            let node = Node {
+                id: "a".to_owned(),
+                address: (host.to_owned(), port),
+                is_myself: true,
+                has_failed: health == ",fail",
+                replica_of: None,
+                epoch,
+                slots: vec![7..=7, first..=first],
+            };
+            prop_assert_eq!(read(&format!("{line}{noise}"), "asked").into_iter().next(), Some(node));
+        }
+    }
+}

@@ -1,0 +1,161 @@
+//! The deployment under test, and what can be done to it.
+
+use std::time::Duration;
+
+use tokio::time::sleep;
+
+use crate::harness::*;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Topology {
+    Single,
+    Sentinel,
+    Cluster,
+    /// One Redis with no persistence.
+    Forgetful,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Fault {
+    Kill(Part),
+    Freeze(Part),
+    FillRedis,
+    RedisLink(Line),
+    MongoLink(Line),
+    FailOver,
+    Reshard,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Part {
+    Listener,
+    Consumer,
+    Redis,
+    Mongo,
+}
+
+impl Topology {
+    pub fn faults(self) -> Vec<Fault> {
+        let lines = [Line::Cut, Line::Stalled, Line::HalfClosed];
+        let parts = [Part::Listener, Part::Consumer, Part::Redis, Part::Mongo];
+        let mut faults = vec![Fault::FillRedis];
+        faults.extend(parts.map(Fault::Kill));
+        faults.extend(parts.map(Fault::Freeze));
+        faults.extend(lines.map(Fault::MongoLink));
+        // Sentinels and Cluster nodes give out Redis's own address, so there is no proxy in between.
+        match self {
+            Self::Single | Self::Forgetful => faults.extend(lines.map(Fault::RedisLink)),
+            Self::Sentinel => faults.extend([Fault::FailOver, Fault::Kill(Part::Redis)]),
+            Self::Cluster => faults.extend([Fault::FailOver, Fault::Reshard, Fault::Reshard]),
+        }
+        faults
+    }
+}
+
+pub struct Stage {
+    pub apis: [Api; 2],
+    listeners: [Process; 2],
+    consumers: [Process; 2],
+    pub mongo: Mongo,
+    mongo_link: Proxy,
+    pub redis: Redis,
+    redis_link: Proxy,
+}
+
+impl Stage {
+    pub async fn start(topology: Topology) -> Self {
+        let mongo = Mongo::start().await;
+        let mut redis = match topology {
+            Topology::Single => Redis::single(&[]).await,
+            Topology::Sentinel => Redis::watched(false).await,
+            Topology::Cluster => Redis::cluster(1, false).await,
+            Topology::Forgetful => Redis::single(&["--appendonly", "no"]).await,
+        };
+        let (mongo_link, redis_link) = (Proxy::to(mongo.port).await, Proxy::to(redis.port).await);
+        if redis.servers.len() == 1 {
+            redis.relayer_url = format!("redis://127.0.0.1:{}", redis_link.port);
+        }
+        let mongo_url = format!("mongodb://127.0.0.1:{}", mongo_link.port);
+        let flags = ["--mongo-url", &mongo_url, "--redis-timeout", "1s", "--result-ttl", "1d"];
+        let consumer_flags = [&flags[..], &["--lease", "2s", "--max-response", "100KiB"]].concat();
+        let ((first, a), (second, b)) = (redis.listener(&flags).await, redis.listener(&flags).await);
+        let consumers = [redis.consumer(&consumer_flags).await, redis.consumer(&consumer_flags).await];
+        Self { apis: [a, b], listeners: [first, second], consumers, mongo, mongo_link, redis, redis_link }
+    }
+
+    /// Of all listeners and consumers.
+    pub fn resident_kib(&self) -> u64 {
+        self.listeners.iter().chain(&self.consumers).map(Process::resident_kib).sum()
+    }
+
+    fn process(&mut self, part: Part, which: usize) -> &mut Process {
+        match part {
+            Part::Listener => &mut self.listeners[which % 2],
+            Part::Consumer => &mut self.consumers[which % 2],
+            Part::Redis => &mut self.server(true, which).process,
+            Part::Mongo => &mut self.mongo.process,
+        }
+    }
+
+    fn server(&mut self, is_primary: bool, which: usize) -> &mut Server {
+        let mut all: Vec<_> =
+            self.redis.servers.iter_mut().filter(|server| server.is_primary() == is_primary).collect();
+        all.swap_remove(which % all.len())
+    }
+
+    /// Returns once the cause is removed. The longest outlast a lease, and the patience of sentinels and nodes.
+    pub async fn inflict(&mut self, fault: Fault, random: &mut fastrand::Rng) {
+        let (which, lasting) = (random.usize(..48), Duration::from_millis(random.u64(100..5000)));
+        let break_line = async |proxy: &Proxy, line| {
+            proxy.line.send_replace(line);
+            sleep(lasting).await;
+            proxy.line.send_replace(Line::Whole);
+        };
+        match fault {
+            Fault::Kill(part) => {
+                let process = self.process(part, which);
+                process.kill();
+                sleep(lasting).await;
+                process.restart();
+                // A fault that came next would otherwise catch it starting.
+                process
+                    .prints(match part {
+                        Part::Mongo => "Waiting for connections",
+                        Part::Redis => "Ready to accept",
+                        Part::Listener | Part::Consumer => " INFO ",
+                    })
+                    .await;
+            }
+            Fault::Freeze(part) => {
+                let process = self.process(part, which);
+                process.signal(Signal::STOP);
+                sleep(lasting).await;
+                process.signal(Signal::CONT);
+            }
+            Fault::FillRedis => {
+                let server = self.server(true, which);
+                server.call::<()>(&["CONFIG", "SET", "maxmemory", &server.info("used_memory").to_string()]);
+                sleep(lasting).await;
+                server.call::<()>(&["CONFIG", "SET", "maxmemory", "0"]);
+            }
+            Fault::MongoLink(line) => break_line(&self.mongo_link, line).await,
+            Fault::RedisLink(line) => break_line(&self.redis_link, line).await,
+            Fault::FailOver if self.redis.sentinels.is_empty() => {
+                let replica = self.server(false, which);
+                until("the replica is promoted", async || {
+                    replica.call::<()>(&["CLUSTER", "FAILOVER"]);
+                    for _ in (0..60).take_while(|_| !replica.is_primary()) {
+                        sleep(Duration::from_millis(100)).await;
+                    }
+                    replica.is_primary()
+                })
+                .await;
+            }
+            Fault::FailOver => self.redis.sentinels[0].fail_over().await,
+            Fault::Reshard => {
+                let partition = if which % 3 == 0 { self.redis.home } else { (which % 16) as u8 };
+                self.redis.reshard(partition, sleep(lasting / 2)).await;
+            }
+        }
+    }
+}

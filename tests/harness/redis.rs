@@ -1,0 +1,101 @@
+use std::ops::{Deref, DerefMut};
+
+use super::{Api, CONSUMER, LISTENER, Process, Sentinel, Server, free_port, until};
+
+/// Redis for one test, as whichever topology. It stands for its first server, which at the start has the topics.
+pub struct Redis {
+    pub servers: Vec<Server>,
+    pub sentinels: Vec<Sentinel>,
+    /// What its listeners and consumers are given.
+    pub relayer_url: String,
+    /// The partition that has the topics.
+    pub home: u8,
+}
+
+impl Redis {
+    /// As `TEST_TOPOLOGY` says.
+    pub async fn start() -> Self {
+        match std::env::var("TEST_TOPOLOGY").unwrap_or_default().trim().to_lowercase().as_str() {
+            "" | "single" => Self::single(&[]).await,
+            "sentinel" => Self::watched(false).await,
+            "cluster" => Self::cluster(0, false).await,
+            other => panic!("TEST_TOPOLOGY is single, sentinel or cluster, not {other}"),
+        }
+    }
+
+    /// For a test that sets up or looks into the one server.
+    pub async fn single(flags: &[&str]) -> Self {
+        let server = Server::with(flags, false).await;
+        Self { relayer_url: server.url.clone(), servers: vec![server], sentinels: Vec::new(), home: 0 }
+    }
+
+    /// `kill -9` of every server. Returns once they serve again.
+    pub async fn restart(&mut self) {
+        self.servers.iter_mut().for_each(|server| server.process.kill());
+        for server in &mut self.servers {
+            server.restart().await;
+        }
+        let is_down = |server: &Server| {
+            server.try_call::<String>(&["CLUSTER", "INFO"]).is_ok_and(|info| info.contains("state:fail"))
+        };
+        until("the Cluster is up", async || !self.servers.iter().any(is_down)).await;
+    }
+
+    /// Runs a program of ours that trusts this Redis's certificate, if it has one.
+    fn spawn(&self, program: &str, flags: &[&str]) -> Process {
+        let certificate = self.data.path().join("certificate.pem");
+        let trust = certificate.exists().then(|| ("SSL_CERT_FILE", certificate.to_str().unwrap()));
+        Process::with_env(program, &[&["--redis-url", &self.relayer_url], flags].concat(), trust.as_slice())
+    }
+
+    pub async fn listener(&self, flags: &[&str]) -> (Process, Api) {
+        let address = format!("127.0.0.1:{}", free_port());
+        let api = Api { beacon_port: free_port(), mpss_port: free_port(), ..Api::at(&address) };
+        let [beacon, mpss] = [api.beacon_port, api.mpss_port].map(|port| port.to_string());
+        let listener =
+            self.spawn(LISTENER, &[&["--listen", &address, "--beacon-tcp", &beacon, "--mpss", &mpss], flags].concat());
+        listener.prints("listening").await;
+        (listener, api)
+    }
+
+    pub async fn consumer(&self, flags: &[&str]) -> Process {
+        let consumer = self.spawn(CONSUMER, flags);
+        consumer.prints("consuming").await;
+        consumer
+    }
+
+    /// The full name of a key in the partition that has the topics.
+    pub fn key(&self, name: &str) -> String {
+        format!("relayer:{{{}}}:{name}", self.home)
+    }
+
+    pub fn primaries(&self) -> impl Iterator<Item = &Server> {
+        self.servers.iter().filter(|server| server.is_primary())
+    }
+
+    /// All keys but the format mark and the listeners' batch numbers, which expire.
+    pub fn keys(&self) -> Vec<String> {
+        let keys = self.primaries().flat_map(|server| server.call::<Vec<String>>(&["KEYS", "*"]));
+        keys.filter(|key| !key.ends_with("}:format") && !key.contains(":sender:")).collect()
+    }
+
+    /// Waits until no job is unfinished, after which nothing more can be delivered.
+    pub async fn drained(&self) {
+        let has_jobs = |server: &Server| !server.call::<Vec<String>>(&["KEYS", "relayer:{*}:depths"]).is_empty();
+        until("every job has ended", async || !self.primaries().any(has_jobs)).await;
+    }
+}
+
+impl Deref for Redis {
+    type Target = Server;
+
+    fn deref(&self) -> &Server {
+        &self.servers[0]
+    }
+}
+
+impl DerefMut for Redis {
+    fn deref_mut(&mut self) -> &mut Server {
+        &mut self.servers[0]
+    }
+}
