@@ -11,9 +11,16 @@ run:
 	cargo build --locked --release
 	@scripts/run.sh $(ARGS)
 
+BLACKBOX = cargo test --locked --workspace --test blackbox --
+# The core of each feature, which runs on every topology.
+CORE = results::each_persistence callbacks::a_callback retries::a_retrys_wait scheduling:: idempotency:: cancelling:: replaying:: \
+	breaker:: history::each_state handlers::the_ manual:: crossing:: beacon_streams::links mqtt::a_broker
+
 test: lint
-	@scripts/install.sh redis-server mongod mosquitto mosquitto_pub curl python3
+	@scripts/install.sh redis-server mongod mosquitto mosquitto_pub curl python3 ps
 	cargo test --locked --workspace
+	TEST_TOPOLOGY=cluster $(BLACKBOX) --test-threads 4 $(CORE)
+	TEST_TOPOLOGY=sentinel $(BLACKBOX) --test-threads 4 $(CORE)
 
 lint:
 	@scripts/install.sh cc cargo libssl shellcheck luacheck ruff mypy
@@ -25,10 +32,12 @@ lint:
 	mypy --strict --cache-dir=/dev/null examples
 
 SEED ?= 1
-SECONDS_EACH ?= 180
+SECONDS_EACH ?= 300
+RATE ?= 1200
 chaos:
-	@scripts/install.sh cc cargo libssl redis-server mongod
-	CHAOS_SEED=$(SEED) CHAOS_SECONDS=$(SECONDS_EACH) cargo test --locked --workspace --test blackbox -- --nocapture chaos::
+	@scripts/install.sh cc cargo libssl redis-server mongod ps
+	CHAOS_SEED=$(SEED) CHAOS_SECONDS=$(SECONDS_EACH) CHAOS_RATE=$(RATE) \
+		cargo test --locked --profile chaos --workspace --test blackbox -- --nocapture --test-threads 1 chaos::
 
 # Scenarios and options go in ARGS; see ARGS=--help.
 bench:

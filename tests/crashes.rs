@@ -115,7 +115,8 @@ async fn sigterm_finishes_what_it_can_and_hands_the_rest_back() {
 
 #[tokio::test]
 async fn a_stopping_listener_answers_the_calls_that_wait() {
-    let (mut system, target) = (System::with(&["--drain-timeout", "1h"], &[]).await, Target::always(Act::Hold).await);
+    let (mut system, target) =
+        (System::on(Redis::single(&[]).await, &["--drain-timeout", "1h"], &[]).await, Target::always(Act::Hold).await);
     let id = system.api.relay(&target.url, &[STATUS, ("x-relayer-timeout", "1h")]).await;
     target.first().await;
     let _idle = system.api.connect().await;

@@ -50,7 +50,7 @@ async fn the_list_pages_newest_first() {
 
 #[tokio::test]
 async fn past_the_byte_budget_the_oldest_go_counted_and_logged() {
-    let system = System::with(&[], &["--max-dead", "250KB"]).await;
+    let system = System::on(Redis::single(&[]).await, &[], &["--max-dead", "250KB"]).await;
     let mut ids = Vec::new();
     for _ in 0..5 {
         ids.push(system.api.offer(&closed_url(), &[], vec![b'x'; 100_000]).await.id());

@@ -38,8 +38,12 @@ fn silent(name: &str, keys: &str) -> String {
 }
 
 async fn system_with(config: &str) -> System {
+    system_on(Redis::start().await, config).await
+}
+
+async fn system_on(redis: Redis, config: &str) -> System {
     let config = File::with(config);
-    System::with(&["--config", config.path()], &["--config", config.path()]).await
+    System::on(redis, &["--config", config.path()], &["--config", config.path()]).await
 }
 
 #[tokio::test]
@@ -65,7 +69,8 @@ async fn the_example_handler_logs_failures() {
 async fn filters_choose_events_and_bodies_can_be_left_out() {
     let (all, some, target) = (Recorder::new(), Recorder::new(), Target::ok().await);
     let filters = "states = ['Completed', ' error']\ntopics = ['shop/#', 'c++']\nbodies = false";
-    let system = system_with(&(all.entry("all", "", "") + &some.entry("some", "", filters))).await;
+    let system =
+        system_on(Redis::single(&[]).await, &(all.entry("all", "", "") + &some.entry("some", "", filters))).await;
     for (url, topic) in [(&target.url, "shop/eu"), (&target.url, "other"), (&closed_url(), "c++")] {
         system.api.relay(url, &[("x-relayer-topic", topic), ("authorization", "hunter2")]).await;
         system.redis.drained().await;
@@ -83,7 +88,7 @@ async fn filters_choose_events_and_bodies_can_be_left_out() {
 
 #[tokio::test]
 async fn consumers_share_one_cursor_and_events_are_trimmed_behind_it() {
-    let (redis, recorder, target) = (Redis::start().await, Recorder::new(), Target::ok().await);
+    let (redis, recorder, target) = (Redis::single(&[]).await, Recorder::new(), Target::ok().await);
     let config = File::with(recorder.entry("log", "", ""));
     let flags = ["--config", config.path()];
     let (_listener, api) = redis.listener(&flags).await;
@@ -148,7 +153,7 @@ async fn a_program_that_keeps_dying_or_stays_silent_is_restarted() {
 
 #[tokio::test]
 async fn max_backlog_drops_the_oldest_and_counts_them() {
-    let (redis, target) = (Redis::start().await, Target::ok().await);
+    let (redis, target) = (Redis::single(&[]).await, Target::ok().await);
     let system = System::on(redis, &["--config", File::with(silent("capped", "max_backlog = 4")).path()], &[]).await;
     system.api.relay_many(10, &target.url, &[]).await;
     system.redis.drained().await;
@@ -162,7 +167,7 @@ async fn max_backlog_drops_the_oldest_and_counts_them() {
 #[tokio::test]
 async fn a_removed_handler_stays_removed_but_an_emptied_redis_learns_of_the_others() {
     let (recorder, target) = (Recorder::new(), Target::ok().await);
-    let mut system = system_with(&recorder.entry("log", "", "states = ['completed']")).await;
+    let mut system = system_on(Redis::single(&[]).await, &recorder.entry("log", "", "states = ['completed']")).await;
     system.redis.call::<()>(&["FLUSHALL"]);
     system.api.handler_with_backlog("log", 0).await;
 

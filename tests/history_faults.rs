@@ -73,7 +73,12 @@ async fn a_replayed_batch_makes_no_second_document() {
     let (mongo, target) = (Mongo::start().await, Target::ok().await);
     // A handler that never reads keeps the log whole, so that the other's cursor can be put back.
     let stuck = File::with("[[handlers]]\ntype = 'exec'\ncommand = 'cat'");
-    let system = mongo.system(&["--config", stuck.path()], &[]).await;
+    let system = System::on(
+        Redis::single(&[]).await,
+        &["--mongo-url", &mongo.url, "--config", stuck.path()],
+        &["--mongo-url", &mongo.url],
+    )
+    .await;
     system.api.relay_many(10, &target.url, &[]).await;
     system.redis.drained().await;
     system.api.handler_with_backlog("mongodb", 0).await;

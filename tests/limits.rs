@@ -1,4 +1,7 @@
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::TcpStream,
+};
 
 use crate::harness::*;
 
@@ -94,4 +97,60 @@ async fn a_connection_past_the_limit_is_refused_until_one_closes() {
     assert_contains(&system.api.get("/healthz").await.errors(503), "--max-connections");
     drop(held);
     until("it serves again", async || system.api.get("/healthz").await.status == 200).await;
+}
+
+const HANDSHAKE: &str = "GET /websocket HTTP/1.1\r\nHost: localhost\r\nUpgrade: websocket\r\nConnection: upgrade\r\n\
+                         Sec-WebSocket-Version: 13\r\nSec-WebSocket-Key: dGhlIHNhbXBsZSBub25jZQ==\r\n\r\n";
+
+/// For each live protocol: its port, and how a message of `length` bytes begins.
+fn beginnings(api: &Api, length: u32) -> [(String, Vec<u8>); 3] {
+    let frame = [HANDSHAKE.as_bytes(), &[0x82, 0xff], &u64::from(length).to_be_bytes(), &[0; 4]].concat();
+    [
+        (api.address.clone(), frame),
+        (format!("127.0.0.1:{}", api.beacon_port), [&b"\x81\xa4PAYL\xc6"[..], &length.to_be_bytes()].concat()),
+        (format!("127.0.0.1:{}", api.mpss_port), b"{\"".to_vec()),
+    ]
+}
+
+#[tokio::test]
+async fn live_messages_that_are_too_large_or_stall_are_refused_and_give_their_memory_back() {
+    let System { api, .. } = &System::with(&["--max-buffered", "1MiB", "--body-timeout", "1s"], &[]).await;
+    for (length, sent, cause) in [(2_000_000, 2_000_000, "at most 1.0 MiB"), (900_000, 200_000, "--body-timeout")] {
+        let refusal = async |(address, beginning): (String, Vec<u8>)| {
+            let (mut stream, mut answer) = (TcpStream::connect(address).await.unwrap(), Vec::new());
+            stream.write_all(&[beginning, vec![b'x'; sent]].concat()).await.unwrap();
+            stream.read_to_end(&mut answer).await.unwrap();
+            assert_contains(&String::from_utf8_lossy(&answer), cause);
+        };
+        for beginning in beginnings(api, length) {
+            refusal(beginning).await;
+        }
+    }
+    api.beacon().await.ok("POST", "large", "x".repeat(900_000)).await;
+}
+
+#[tokio::test]
+async fn a_listener_holds_ten_thousand_idle_or_slow_connections_and_still_serves() {
+    assert_eq!(relayer_shared::open_files::reserve(10_000, "this test's connections"), 10_000);
+    let flags = ["--header-timeout", "10m", "--body-timeout", "10m"];
+    let (System { api, .. }, target) = (&System::with(&flags, &[]).await, Target::ok().await);
+    let mut kinds = Vec::from(beginnings(api, 1000));
+    kinds.extend(
+        [String::new(), format!("{HEAD}Content-Length: 2\r\n\r\nx")]
+            .map(|sent| (api.address.clone(), sent.into_bytes())),
+    );
+    let mut held = Vec::new();
+    for (address, beginning) in kinds.iter().cycle().take(10_000) {
+        let mut stream = TcpStream::connect(address).await.unwrap();
+        stream.write_all(beginning).await.unwrap();
+        held.push(stream);
+    }
+    assert_eq!(api.outcome_of(&target.url, &[STATUS]).await["state"], "completed");
+    api.beacon().await.ok("POST", "t", 1).await;
+    for slow in [4, 9999] {
+        held[slow].write_all(b"x").await.unwrap();
+        let mut status = [0; 12];
+        held[slow].read_exact(&mut status).await.unwrap();
+        assert_eq!(&status, b"HTTP/1.1 200");
+    }
 }

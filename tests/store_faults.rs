@@ -199,3 +199,28 @@ async fn an_emptied_redis_is_marked_again_and_work_goes_on() {
     assert_eq!(api.outcome_of(&target.url, &[STATUS]).await["state"], "completed");
     target.gets(2).await;
 }
+
+#[tokio::test]
+async fn a_backup_restores_its_waiting_and_leased_jobs() {
+    let (system, target) =
+        (System::on(Redis::single(&[]).await, &[], &["--lease", "1s"]).await, Target::always(Act::Hold).await);
+    let ids = system.api.relay_many(5, &target.url, &[STATUS, ("x-relayer-concurrency", "2")]).await;
+    target.gets(2).await;
+    let folder = tempfile::TempDir::new().unwrap();
+    let backup = folder.path().join("dump.rdb");
+    assert!(
+        Process::spawn("redis-cli", &["-u", &system.redis.url, "--rdb", backup.to_str().unwrap()])
+            .exit()
+            .await
+            .success()
+    );
+    drop(system);
+
+    target.release();
+    let restored = Redis::single(&["--appendonly", "no", "--dir", folder.path().to_str().unwrap()]).await;
+    restored.call::<()>(&["CONFIG", "SET", "appendonly", "yes"]);
+    let system = System::on(restored, &[], &["--lease", "1s"]).await;
+    for id in ids {
+        assert_eq!(system.api.result(&id).await["state"], "completed");
+    }
+}

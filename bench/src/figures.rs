@@ -2,7 +2,7 @@
 
 use std::{fs, time::Instant};
 
-use crate::servers::{Deployment, Used};
+use crate::{deployment::Deployment, servers::Used};
 
 pub fn machine() -> String {
     let info = fs::read_to_string("/proc/cpuinfo").unwrap_or_default();

@@ -1,8 +1,11 @@
 //! The callers.
 
-use std::io::Write;
+use std::{io::Write, sync::Arc, time::Duration};
 
-use tokio::task::JoinSet;
+use tokio::{
+    task::JoinSet,
+    time::{Instant, sleep_until},
+};
 
 use crate::wire::Wire;
 
@@ -52,18 +55,45 @@ pub fn post(path: &str, headers: &str, body: &str) -> Vec<u8> {
         .into_bytes()
 }
 
-/// Each connection sends its next request as soon as the last is answered.
-pub async fn send_all(port: u16, request: &Request, connections: usize, requests: usize) -> anyhow::Result<()> {
-    let mut callers = JoinSet::new();
+pub async fn send_all(port: u16, request: &Request, connections: usize, count: usize) -> anyhow::Result<()> {
+    send_mixed(port, std::slice::from_ref(request), connections, count).await
+}
+
+/// The requests take turns. Each connection sends its next as soon as the last is answered.
+pub async fn send_mixed(port: u16, requests: &[Request], connections: usize, count: usize) -> anyhow::Result<()> {
+    let (mut callers, requests) = (JoinSet::new(), Arc::<[Request]>::from(requests));
     for first in 0..connections {
-        let mut request = request.clone();
+        let requests = requests.clone();
         callers.spawn(async move {
-            let mut wire = Wire::connect(port).await?;
-            for number in (first..requests).step_by(connections) {
+            let (mut wire, mut request) = (Wire::connect(port).await?, requests[0].clone());
+            for number in (first..count).step_by(connections) {
+                if requests.len() > 1 {
+                    request = requests[number % requests.len()].clone();
+                }
                 wire.call(request.numbered(number)?).await?;
             }
             anyhow::Ok(())
         });
     }
     callers.join_all().await.into_iter().collect()
+}
+
+/// Each request has its time, whatever came of the others. Returns the milliseconds from that time to each answer.
+pub async fn send_at_rate(port: u16, request: &Request, rate: f64, count: usize) -> anyhow::Result<Vec<f64>> {
+    const CONNECTIONS: usize = 256;
+    let (mut callers, start) = (JoinSet::new(), Instant::now() + Duration::from_millis(200));
+    for first in 0..CONNECTIONS {
+        let mut request = request.clone();
+        callers.spawn(async move {
+            let (mut wire, mut delays) = (Wire::connect(port).await?, Vec::new());
+            for number in (first..count).step_by(CONNECTIONS) {
+                let due = start + Duration::from_secs_f64(number as f64 / rate);
+                sleep_until(due).await;
+                wire.call(request.numbered(number)?).await?;
+                delays.push(due.elapsed().as_secs_f64() * 1000.0);
+            }
+            anyhow::Ok(delays)
+        });
+    }
+    Ok(callers.join_all().await.into_iter().collect::<anyhow::Result<Vec<_>>>()?.concat())
 }

@@ -1,5 +1,6 @@
 //! Measures the release binaries beside their peers, on loopback and in one run. Linux only: it reads `/proc`.
 
+mod deployment;
 mod figures;
 mod load;
 mod nats;
@@ -10,6 +11,7 @@ mod websocket;
 mod wire;
 
 use clap::{Parser, ValueEnum};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 #[derive(Parser)]
 struct Options {
@@ -28,7 +30,7 @@ struct Options {
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Scenario {
-    /// The rate of 1 KiB relays, beside nginx
+    /// The rate of 1 KiB relays, beside nginx and BullMQ
     Relay,
     /// The delay from request to target, and how late a retry is, on an idle system
     Idle,
@@ -42,15 +44,26 @@ enum Scenario {
     Frames,
     /// The rate of plain relays beside delayed jobs and throttled lanes
     Controls,
+    /// Draining a million jobs beside a tenth of that, and Redis's memory for each
+    Backlog,
+    /// Four consumers beside one, and the balance of a Cluster
+    Scaling,
+    /// Memory while thousands of callers stall
+    Crowd,
 }
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> anyhow::Result<()> {
     let options = Options::parse();
+    let limit = getrlimit(Resource::Nofile);
+    setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit })?;
     println!("{}", figures::machine());
     for scenario in if options.scenarios.is_empty() { Scenario::value_variants() } else { &options.scenarios } {
         match scenario {
             Scenario::Relay => scenarios::relay::run(&options).await?,
+            Scenario::Backlog => scenarios::backlog::run(&options).await?,
+            Scenario::Scaling => scenarios::scaling::run(&options).await?,
+            Scenario::Crowd => scenarios::crowd::run().await?,
             Scenario::Idle => scenarios::idle::run().await?,
             Scenario::Large => scenarios::large::run().await?,
             Scenario::History => scenarios::history::run(&options).await?,

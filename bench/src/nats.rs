@@ -8,7 +8,10 @@ use tokio::{
     net::TcpStream,
 };
 
-use crate::servers::{Deployment, Server, listening};
+use crate::{
+    deployment::Deployment,
+    servers::{Server, listening},
+};
 
 pub async fn server(config: &str) -> anyhow::Result<Deployment> {
     let mut deployment = Deployment::empty()?;

@@ -10,7 +10,7 @@ use tokio::{net::TcpSocket, task::JoinSet};
 
 use crate::{load::NUMBER_DIGITS, wire::Wire};
 
-const PATIENCE: Duration = Duration::from_secs(120);
+const PATIENCE: Duration = Duration::from_secs(300);
 
 #[derive(Default)]
 pub struct Arrivals {
@@ -23,23 +23,47 @@ pub struct Arrivals {
 pub struct Sink {
     pub port: u16,
     arrivals: Arc<Mutex<Arrivals>>,
-    _server: JoinSet<()>,
+    manner: Manner,
+    servers: JoinSet<()>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Manner {
+    pub status: u16,
+    pub delay: Duration,
+    /// Otherwise requests are only counted.
+    pub is_numbered: bool,
+}
+
+impl Manner {
+    pub const PROMPT: Self = Self { status: 200, delay: Duration::ZERO, is_numbered: true };
 }
 
 impl Sink {
-    pub fn start(requests: usize, status: u16) -> anyhow::Result<Self> {
+    pub fn start(requests: usize) -> anyhow::Result<Self> {
+        Self::with(requests, Manner::PROMPT)
+    }
+
+    pub fn with(requests: usize, manner: Manner) -> anyhow::Result<Self> {
+        let arrivals = Arc::new(Mutex::new(Arrivals { times: vec![None; requests], ..Arrivals::default() }));
+        let mut sink = Self { port: 0, arrivals, manner, servers: JoinSet::new() };
+        sink.port = sink.add_port()?;
+        Ok(sink)
+    }
+
+    /// To Relayer, each port is another target.
+    pub fn add_port(&mut self) -> anyhow::Result<u16> {
         let socket = TcpSocket::new_v4()?;
         socket.bind(([127, 0, 0, 1], 0).into())?;
-        let socket = socket.listen(4096)?;
-        let arrivals = Arc::new(Mutex::new(Arrivals { times: vec![None; requests], ..Arrivals::default() }));
-        let mut sink = Self { port: socket.local_addr()?.port(), arrivals: arrivals.clone(), _server: JoinSet::new() };
-        sink._server.spawn(async move {
+        let (socket, arrivals, manner) = (socket.listen(4096)?, self.arrivals.clone(), self.manner);
+        let port = socket.local_addr()?.port();
+        self.servers.spawn(async move {
             while let Ok((stream, _)) = socket.accept().await {
                 let arrivals = arrivals.clone();
-                tokio::spawn(async move { serve(Wire::new(stream)?, &arrivals, status).await });
+                tokio::spawn(async move { serve(Wire::new(stream)?, &arrivals, manner).await });
             }
         });
-        Ok(sink)
+        Ok(port)
     }
 
     pub fn arrivals(&self) -> MutexGuard<'_, Arrivals> {
@@ -61,17 +85,25 @@ impl Sink {
     }
 }
 
-async fn serve(mut wire: Wire, arrivals: &Mutex<Arrivals>, status: u16) -> anyhow::Result<()> {
+async fn serve(
+    mut wire: Wire,
+    arrivals: &Mutex<Arrivals>,
+    Manner { status, delay, is_numbered }: Manner,
+) -> anyhow::Result<()> {
     let answer = format!("HTTP/1.1 {status} Fine\r\ncontent-length: 2\r\n\r\nok");
     loop {
         let (_, body) = wire.read().await?;
-        let number: usize = str::from_utf8(body.get(..NUMBER_DIGITS).context("a short body")?)?.parse()?;
         {
             let (mut arrivals, now) = (arrivals.lock().unwrap_or_else(PoisonError::into_inner), Instant::now());
+            let digits = body.get(..NUMBER_DIGITS).context("a short body")?;
+            let number = if is_numbered { str::from_utf8(digits)?.parse()? } else { arrivals.all };
             let times = arrivals.times.get_mut(number).context("an unknown number")?;
             let earlier = times.replace((times.map_or(now, |(first, _)| first), now));
             arrivals.distinct += usize::from(earlier.is_none());
             arrivals.all += 1;
+        }
+        if !delay.is_zero() {
+            tokio::time::sleep(delay).await;
         }
         wire.write(answer.as_bytes()).await?;
     }

@@ -1,14 +1,13 @@
 //! Cuts a byte stream into messages, within limits on their size and on the time that each takes to arrive.
 
 use bytes::{Bytes, BytesMut};
-use relayer_shared::{
-    pubsub::LARGEST_EVENT,
-    units::{Millis, Size},
-};
+use relayer_shared::{pubsub::LARGEST_EVENT, units::Size};
 use tokio::{
     io::{AsyncRead, AsyncReadExt},
     time::{Instant, timeout_at},
 };
+
+use crate::metered::Metered;
 
 /// An event, and room for what surrounds it.
 pub const LARGEST_MESSAGE: Size = Size(LARGEST_EVENT.0 + 16 * 1024);
@@ -22,7 +21,6 @@ pub trait Framing {
 pub struct Frames<F> {
     framing: F,
     buffer: BytesMut,
-    patience: Millis,
     deadline: Option<Instant>,
 }
 
@@ -39,8 +37,8 @@ pub async fn reach(deadline: Option<Instant>) {
 }
 
 impl<F: Framing> Frames<F> {
-    pub fn new(framing: F, patience: Millis) -> Self {
-        Self { framing, buffer: BytesMut::new(), patience, deadline: None }
+    pub fn new(framing: F) -> Self {
+        Self { framing, buffer: BytesMut::new(), deadline: None }
     }
 
     /// A message that has arrived already.
@@ -60,18 +58,18 @@ impl<F: Framing> Frames<F> {
     }
 
     /// `None` at the end of the stream. It may be cancelled at any time and loses nothing.
-    pub async fn next(&mut self, stream: &mut (impl AsyncRead + Unpin)) -> Result<Option<Bytes>, String> {
+    pub async fn next(&mut self, stream: &mut Metered<impl AsyncRead + Unpin>) -> Result<Option<Bytes>, String> {
         loop {
-            if let Some(message) = self.buffered()? {
+            let message = self.buffered()?;
+            stream.set_unfinished(self.buffer.len());
+            if let Some(message) = message {
                 return Ok(Some(message));
             }
             let has_begun = !self.buffer.trim_ascii().is_empty();
             self.buffer.reserve(READ_BYTES);
             let read = if has_begun {
-                let deadline = *self.deadline.get_or_insert_with(|| Instant::now() + self.patience.duration());
-                let late =
-                    |_| format!("the rest of a message did not arrive within {} (--body-timeout)", self.patience);
-                timeout_at(deadline, stream.read_buf(&mut self.buffer)).await.map_err(late)?
+                let deadline = *self.deadline.get_or_insert_with(|| Instant::now() + stream.patience.duration());
+                timeout_at(deadline, stream.read_buf(&mut self.buffer)).await.map_err(|_| stream.too_slow())?
             } else {
                 stream.read_buf(&mut self.buffer).await
             };

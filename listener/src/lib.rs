@@ -6,6 +6,7 @@ mod frames;
 mod http;
 mod hub;
 mod json_fields;
+mod metered;
 mod mpss;
 mod permissions;
 mod settings;
@@ -16,6 +17,7 @@ use std::{net::SocketAddr, sync::Arc};
 
 use accept::{Places, Port, Protocol};
 use hub::Hub;
+use metered::Metered;
 use relayer_handlers::{Handlers, mongo::Database};
 use relayer_shared::{
     budget::Budget,
@@ -48,6 +50,10 @@ struct App {
 }
 
 impl App {
+    fn metered<S>(&self, stream: S) -> Metered<S> {
+        Metered::new(stream, &self.budget, self.settings.body_timeout)
+    }
+
     /// In shared mode a live connection must show its credentials in time, or strangers could take every place.
     fn deadline_for_strangers(&self) -> Option<tokio::time::Instant> {
         (self.users.mode() == Mode::Shared)

@@ -40,7 +40,7 @@ impl Server {
         let public_port = if has_tls { free_port() } else { port };
         let usual = format!(
             "--port {port} --bind 127.0.0.1 --appendonly yes --appendfsync always --repl-diskless-sync-delay 0 \
-             --user relayer on >p@ss ~* &* +@all --save "
+             --user relayer on >p@ss ~relayer:* &relayer:* +@all --save "
         );
         let mut words: Vec<_> = usual.split(' ').map(str::to_owned).collect();
         for [name, value] in if has_tls { Self::tls_settings(public_port, &data) } else { Vec::new() } {

@@ -3,9 +3,9 @@
 use super::relay::{BODY_BYTES, CONNECTIONS, round};
 use crate::{
     Options,
+    deployment::Deployment,
     figures::{Round, print_rounds},
     load::{Request, send_all},
-    servers::Deployment,
     sink::Sink,
 };
 
@@ -14,7 +14,7 @@ const LANES: usize = 10_000;
 
 pub async fn run(options: &Options) -> anyhow::Result<()> {
     println!("\n{} plain POSTs of 1 KiB, beside jobs that wait", options.requests);
-    let bystander = Sink::start(DELAYED, 200)?;
+    let bystander = Sink::start(DELAYED)?;
     let (delayed, throttled) = (Deployment::relayer(&[]).await?, Deployment::relayer(&[]).await?);
     send_all(delayed.port, &Request::relay(bystander.port, "x-relayer-delay: 30d\r\n", 16), CONNECTIONS, DELAYED)
         .await?;
@@ -30,11 +30,11 @@ pub async fn run(options: &Options) -> anyhow::Result<()> {
         ("beside 10,000 lanes at 1/m", throttled, Vec::new()),
     ];
     if let Some(folder) = &options.baseline {
-        contenders.push(("alone, in the baseline build", Deployment::relayer_from(folder, &[]).await?, Vec::new()));
+        contenders.push(("alone, in the baseline build", Deployment::relayer_from(folder).await?, Vec::new()));
     }
     for _ in 0..options.rounds {
         for (_, deployment, rounds) in &mut contenders {
-            rounds.push(round(deployment, &Sink::start(options.requests, 200)?, CONNECTIONS, BODY_BYTES).await?);
+            rounds.push(round(deployment, &Sink::start(options.requests)?, CONNECTIONS, BODY_BYTES).await?);
         }
     }
     let rates: Vec<_> = contenders.iter().map(|(name, _, rounds)| (name, print_rounds(name, rounds))).collect();

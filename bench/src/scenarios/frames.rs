@@ -6,9 +6,10 @@ use tokio::{task::JoinSet, time::timeout};
 
 use crate::{
     Options,
+    deployment::Deployment,
     figures::{Round, Samples, print_rounds},
     nats,
-    servers::{Deployment, free_port},
+    servers::free_port,
     websocket::{self, Reader, Writer},
 };
 
@@ -63,8 +64,10 @@ async fn contender(index: usize) -> anyhow::Result<(Protocol, Deployment, (u16, 
         let deployment = nats::server(&format!("websocket {{ listen: '127.0.0.1:{port}', no_tls: true }}")).await?;
         return crate::servers::listening(port).await.map(|()| (Protocol::Nats, deployment, (port, port)));
     }
-    let mut deployment = Deployment::relayer(&[]).await?;
-    let ports = (deployment.port, if index == 1 { deployment.port } else { deployment.add_listener().await? });
+    let deployment = Deployment::relayer(&[]).await?;
+    let for_players = deployment.port;
+    let deployment = if index == 1 { deployment } else { deployment.with_listener(&[]).await? };
+    let ports = (for_players, deployment.port);
     Ok((Protocol::Beacon, deployment, ports))
 }
 

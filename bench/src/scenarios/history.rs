@@ -9,9 +9,10 @@ use mongodb::{
 use super::relay::{BODY_BYTES, CONNECTIONS, round};
 use crate::{
     Options,
+    deployment::Deployment,
     figures::{Samples, print_rounds},
     load::{Request, send_all},
-    servers::{Deployment, Server, free_port, listening},
+    servers::{Server, free_port, listening},
     sink::Sink,
     wire::Wire,
 };
@@ -53,10 +54,10 @@ pub async fn run(options: &Options) -> anyhow::Result<()> {
     let (mut off, mut on, mut drains, mut last) = (Vec::new(), Vec::new(), Vec::new(), None);
     for _ in 0..options.rounds {
         drop(last.take());
-        let sink = Sink::start(options.requests, 200)?;
+        let sink = Sink::start(options.requests)?;
         off.push(round(&Deployment::relayer(&[]).await?, &sink, CONNECTIONS, BODY_BYTES).await?);
 
-        let (sink, system) = (Sink::start(options.requests, 200)?, WithHistory::start().await?);
+        let (sink, system) = (Sink::start(options.requests)?, WithHistory::start().await?);
         let mut relayed = round(&system.relayer, &sink, CONNECTIONS, BODY_BYTES).await?;
         let delivered_at = Instant::now();
         system.written(options.requests).await?;
@@ -80,7 +81,7 @@ pub async fn run(options: &Options) -> anyhow::Result<()> {
 
 async fn query(system: &WithHistory, jobs: usize) -> anyhow::Result<()> {
     let more = (DOCUMENTS_TO_QUERY.div_ceil(EVENTS_A_JOB)).saturating_sub(jobs).max(1);
-    let sink = Sink::start(more, 200)?;
+    let sink = Sink::start(more)?;
     let request = Request::relay(sink.port, "x-relayer-topic: newer\r\n", BODY_BYTES);
     send_all(system.relayer.port, &request, CONNECTIONS, more).await?;
     system.written(jobs + more).await?;

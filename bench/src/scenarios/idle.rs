@@ -1,7 +1,13 @@
 use std::time::{Duration, Instant};
 
 use super::relay::BODY_BYTES;
-use crate::{figures::Samples, load::Request, servers::Deployment, sink::Sink, wire::Wire};
+use crate::{
+    deployment::Deployment,
+    figures::Samples,
+    load::Request,
+    sink::{Manner, Sink},
+    wire::Wire,
+};
 
 const REQUESTS: usize = 200;
 const GAP: Duration = Duration::from_millis(25);
@@ -9,12 +15,12 @@ const RETRY_MS: f64 = 110.0;
 
 pub async fn run() -> anyhow::Result<()> {
     println!("\n{REQUESTS} requests, one every {GAP:?}, on an idle system");
-    let sink = Sink::start(REQUESTS, 200)?;
+    let sink = Sink::start(REQUESTS)?;
     print("nginx, request to target", &delays(&Deployment::nginx(sink.port).await?, &sink).await?);
-    let (sink, relayer) = (Sink::start(REQUESTS, 200)?, Deployment::relayer(&[]).await?);
+    let (sink, relayer) = (Sink::start(REQUESTS)?, Deployment::relayer(&[]).await?);
     print("Relayer, request to target", &delays(&relayer, &sink).await?);
 
-    let sink = Sink::start(REQUESTS, 503)?;
+    let sink = Sink::with(REQUESTS, Manner { status: 503, ..Manner::PROMPT })?;
     trickle(&relayer, &sink, &format!("x-relayer-retry: {RETRY_MS}\r\nx-relayer-retry-on: 503\r\n")).await?;
     sink.has_all(2).await?;
     let lateness =

@@ -1,7 +1,10 @@
+pub mod backlog;
 pub mod controls;
+pub mod crowd;
 pub mod frames;
 pub mod history;
 pub mod idle;
 pub mod large;
 pub mod relay;
+pub mod scaling;
 pub mod topics;

@@ -6,10 +6,10 @@ use tokio::task::JoinSet;
 use super::relay::CONNECTIONS;
 use crate::{
     Options,
+    deployment::Deployment,
     figures::{Round, print_rounds},
     load::{Request, post, send_all},
     nats::{self, Nats},
-    servers::Deployment,
     wire::Wire,
 };
 

@@ -17,12 +17,12 @@ use transport::{ByteStream, WebSocket};
 use crate::{App, socket::Socket};
 
 pub async fn serve_stream(socket: Socket, app: Arc<App>) {
-    Session::new(app.clone()).run(ByteStream::new(socket, app.settings.body_timeout)).await;
+    Session::new(app.clone()).run(ByteStream::new(app.metered(socket))).await;
 }
 
 /// `early` is what came behind the upgrade request.
 pub async fn serve_websocket(socket: Socket, early: Vec<u8>, app: Arc<App>) {
-    Session::new(app).run(WebSocket::new(socket, early).await).await;
+    Session::new(app.clone()).run(WebSocket::new(app.metered(socket), early).await).await;
 }
 
 pub fn refusal(reason: String) -> Vec<u8> {

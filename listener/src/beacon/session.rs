@@ -50,12 +50,12 @@ impl Session {
             let stranger_until = self.stranger_until;
             let has_room = self.puts.len() < MOST_PUTS_UNDER_WAY && under_way < MOST_BYTES_UNDER_WAY;
             tokio::select! {
-                            incoming = transport.receive(), if has_room => is_open = self.take(incoming).await,
-                            () = self.answer_puts(), if under_way > 0 => {}
-                            bundle = outbox.next() => self.unsent.extend(self.streams.updates(&self.app, bundle).await),
-                            () = &mut stopped => is_open = false,
-            () = reach(stranger_until) => is_open = false,
-                        }
+                incoming = transport.receive(), if has_room => is_open = self.take(incoming).await,
+                () = self.answer_puts(), if under_way > 0 => {}
+                bundle = outbox.next() => self.unsent.extend(self.streams.updates(&self.app, bundle).await),
+                () = &mut stopped => is_open = false,
+                () = reach(stranger_until) => is_open = false,
+            }
             if !is_open {
                 self.finish_puts().await;
             }

@@ -2,10 +2,7 @@
 
 use bytes::Bytes;
 use futures_util::{SinkExt, StreamExt};
-use relayer_shared::{
-    msgpack::{self, Head, ScanError, Scanner},
-    units::Millis,
-};
+use relayer_shared::msgpack::{self, Head, ScanError, Scanner};
 use tokio::io::AsyncWriteExt;
 use tokio_tungstenite::{
     WebSocketStream,
@@ -17,8 +14,11 @@ use tokio_tungstenite::{
 
 use crate::{
     frames::{Frames, Framing, LARGEST_MESSAGE, too_large},
+    metered::Metered,
     socket::Socket,
 };
+
+const CONTROL_HEAD_BYTES: usize = 6;
 
 pub enum Incoming {
     Message(Bytes),
@@ -37,10 +37,10 @@ pub trait Transport: Send {
     fn close(self) -> impl Future<Output = ()> + Send;
 }
 
-pub struct WebSocket(WebSocketStream<Socket>);
+pub struct WebSocket(WebSocketStream<Metered<Socket>>);
 
 impl WebSocket {
-    pub async fn new(socket: Socket, early: Vec<u8>) -> Self {
+    pub async fn new(socket: Metered<Socket>, early: Vec<u8>) -> Self {
         let limit = Some(LARGEST_MESSAGE.0);
         // The default buffers are 128 KiB each, for every connection.
         let config = WebSocketConfig::default()
@@ -55,12 +55,24 @@ impl WebSocket {
 impl Transport for WebSocket {
     async fn receive(&mut self) -> Incoming {
         loop {
-            return match self.0.next().await {
+            let received = self.0.next().await;
+            let socket = self.0.get_mut();
+            match &received {
+                // These may come between the parts of a message.
+                Some(Ok(Message::Ping(data) | Message::Pong(data))) => {
+                    socket.set_unfinished(socket.unfinished().saturating_sub(data.len() + CONTROL_HEAD_BYTES))
+                }
+                _ => socket.set_unfinished(0),
+            }
+            return match received {
                 Some(Ok(Message::Binary(message))) => Incoming::Message(message),
                 Some(Ok(Message::Text(_))) => {
                     Incoming::Unreadable("a request is MessagePack in a binary frame, not text".to_owned())
                 }
                 Some(Err(Error::Capacity(_))) => Incoming::Broken(too_large()),
+                Some(Err(Error::Io(error))) if error.kind() == std::io::ErrorKind::TimedOut => {
+                    Incoming::Broken(socket.too_slow())
+                }
                 Some(Ok(Message::Close(_)) | Err(_)) | None => Incoming::Closed,
                 // Or the answers to pings that are never read would pile up.
                 Some(Ok(_)) if self.0.flush().await.is_ok() => continue,
@@ -87,7 +99,7 @@ impl Transport for WebSocket {
 }
 
 pub struct ByteStream {
-    socket: Socket,
+    socket: Metered<Socket>,
     frames: Frames<BackToBack>,
 }
 
@@ -112,8 +124,8 @@ impl ByteStream {
     /// Deeper than a request may be, so that one which is too deep still has an end, and can be answered.
     const DEEPEST: usize = 1024;
 
-    pub fn new(socket: Socket, patience: Millis) -> Self {
-        Self { socket, frames: Frames::new(BackToBack(Scanner::new(Self::DEEPEST)), patience) }
+    pub fn new(socket: Metered<Socket>) -> Self {
+        Self { socket, frames: Frames::new(BackToBack(Scanner::new(Self::DEEPEST))) }
     }
 }
 
@@ -126,7 +138,7 @@ impl Transport for ByteStream {
     }
 
     async fn send(&mut self, messages: Vec<Vec<u8>>) -> bool {
-        self.socket.send(&messages.concat()).await
+        self.socket.stream.send(&messages.concat()).await
     }
 
     async fn close(mut self) {

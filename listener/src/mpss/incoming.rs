@@ -88,17 +88,17 @@ fn values(data: &RawValue) -> Result<Vec<(Topic, Box<RawValue>)>, String> {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use relayer_shared::units::Millis;
+    use relayer_shared::{budget::Budget, units::Millis};
     use tokio::io::AsyncWriteExt;
 
     use super::*;
-    use crate::frames::Frames;
+    use crate::{frames::Frames, metered::Metered};
 
     /// Sends `bytes` in pieces of at most this size, and returns the messages that come out, and how it ended.
     fn framed(bytes: Vec<u8>, piece: usize) -> (Vec<Vec<u8>>, Result<(), String>) {
         tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap().block_on(async {
-            let ((mut client, mut server), mut frames) =
-                (tokio::io::duplex(piece), Frames::new(ZeroEnded::default(), Millis::hours(1)));
+            let ((mut client, server), mut frames) = (tokio::io::duplex(piece), Frames::new(ZeroEnded::default()));
+            let mut server = Metered::new(server, &Budget::new(1 << 20), Millis::hours(1));
             tokio::spawn(async move { client.write_all(&bytes).await });
             let mut messages = Vec::new();
             loop {

@@ -39,14 +39,14 @@ impl<'a> Session<'a> {
 
     /// An error is the reason to give the client.
     pub async fn run(mut self, reader: &mut (impl AsyncRead + Unpin)) -> Result<(), String> {
-        let mut frames = Frames::new(ZeroEnded::default(), self.app.settings.body_timeout);
+        let (mut frames, reader) = (Frames::new(ZeroEnded::default()), &mut self.app.metered(reader));
         let stopping = self.app.stopping.child_token();
         let deadline = self.app.deadline_for_strangers();
         loop {
             let first = tokio::select! {
-            first = frames.next(reader) => first?,
-            () = reach(deadline), if self.user.is_none() => return Err("no message with a token came in time (--header-timeout)".to_owned()),
-            () = stopping.cancelled() => None,
+                first = frames.next(reader) => first?,
+                () = reach(deadline), if self.user.is_none() => return Err("no message with a token came in time (--header-timeout)".to_owned()),
+                () = stopping.cancelled() => None,
             };
             let Some(first) = first else { return Ok(()) };
             let taken = async {
