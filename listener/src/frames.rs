@@ -75,6 +75,7 @@ impl<F: Framing> Frames<F> {
             };
             match read {
                 Ok(1..) => {}
+                Err(error) if error.kind() == std::io::ErrorKind::TimedOut => return Err(stream.too_slow()),
                 _ if has_begun => return Err("the connection ended in the middle of a message".to_owned()),
                 _ => return Ok(None),
             }
