@@ -10,4 +10,5 @@ RUN apt-get update \
 COPY --from=build /built/bin/ /usr/local/bin/
 USER 65532:65532
 EXPOSE 3001
+HEALTHCHECK --interval=10s --timeout=5s --start-period=10s CMD ["relayer", "health"]
 CMD ["relayer-listener", "--listen", "0.0.0.0:3001"]

@@ -3,7 +3,7 @@ export PATH := $(CURDIR)/.tools/bin:$(PATH):$(HOME)/.cargo/bin:/usr/sbin
 # With the default shell, the make of macOS looks programs up in the PATH that it was started with.
 SHELL := /bin/bash
 
-.PHONY: run test lint chaos bench
+.PHONY: run test lint chaos bench dist
 
 # Flags for `relayer up` go in ARGS.
 run:
@@ -14,25 +14,38 @@ run:
 BLACKBOX = cargo test --locked --workspace --test blackbox --
 # The core of each feature, which runs on every topology.
 CORE = results::each_persistence callbacks::a_callback retries::a_retrys_wait scheduling:: idempotency:: cancelling:: replaying:: \
-	breaker:: history::each_state handlers::the_ manual:: crossing:: beacon_streams::links mqtt::a_broker
+	breaker:: history::each_state handlers::the_ manual::the_recipes crossing:: beacon_streams::links mqtt::a_broker
 
 test: lint
-	@scripts/install.sh redis-server mongod mosquitto mosquitto_pub curl python3 ps
+	@scripts/install.sh redis-server mongod mosquitto mosquitto_pub curl python3 ps chromium
 	cargo test --locked --workspace
 	TEST_TOPOLOGY=cluster $(BLACKBOX) --test-threads 4 $(CORE)
 	TEST_TOPOLOGY=sentinel $(BLACKBOX) --test-threads 4 $(CORE)
 
-lint:
+lint: node_modules
 	@scripts/install.sh cc cargo libssl shellcheck luacheck ruff mypy
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	shellcheck scripts/*.sh .ci/run
 	scripts/lint-lua.sh
+	npx prettier --check --log-level warn listener/openapi.json 'listener/ui/*.js' tests/browser bench/bullmq
+	npx eslint
+	npx tsc
 	ruff check --no-cache --target-version py39 --line-length 120 --select B,E,EXE,F,I,UP,W examples
 	mypy --strict --cache-dir=/dev/null examples
 
+node_modules: package-lock.json
+	@scripts/install.sh node npm
+	npm ci --no-audit --no-fund --ignore-scripts
+	@touch node_modules
+
+dist:
+	@scripts/install.sh cc cargo
+	cargo build --locked --release
+	@scripts/dist.sh $(or $(CARGO_TARGET_DIR),target)/release dist
+
 SEED ?= 1
-SECONDS_EACH ?= 300
+SECONDS_EACH ?= 360
 RATE ?= 1200
 chaos:
 	@scripts/install.sh cc cargo libssl redis-server mongod ps
@@ -40,7 +53,7 @@ chaos:
 		cargo test --locked --profile chaos --workspace --test blackbox -- --nocapture --test-threads 1 chaos::
 
 # Scenarios and options go in ARGS; see ARGS=--help.
-bench:
+bench: node_modules
 	@scripts/install.sh cc cargo redis-server mongod nginx nats-server
 	cargo build --locked --release --workspace
 	@target/release/relayer-bench $(ARGS)

@@ -38,8 +38,9 @@ services:
 
   consumer:
     <<: *relayer
-    command: relayer-consumer
+    command: relayer-consumer --metrics-listen 0.0.0.0:9464
     environment:
+      RELAYER_URL: http://127.0.0.1:9464 # For the health check.
       RELAYER_REDIS_URL: redis://redis:6379
       RELAYER_MONGO_URL: mongodb://mongo:27017/relayer
       RELAYER_ALLOW_TARGET: ${RELAYER_ALLOW_TARGET:-echo}
@@ -47,6 +48,8 @@ services:
   echo:
     build: .
     command: relayer echo --listen 0.0.0.0:8000
+    healthcheck:
+      disable: true
     restart: unless-stopped
 
 volumes:

@@ -1,16 +1,20 @@
 //! Calls a listener's API, for the commands that people run.
 
-use std::{error::Error, time::Duration};
+use std::{error::Error, path::PathBuf, time::Duration};
 
-use anyhow::{Context, anyhow, bail};
-use http::Method;
+use anyhow::{Context, anyhow};
+use http::{Method, StatusCode};
 use relayer_shared::{mask::Mask, secret::Secret, tls::Trust};
+use reqwest::{RequestBuilder, Response};
 use serde_json::Value;
+use tokio::sync::OnceCell;
 use url::Url;
 
 use crate::{config::ONE_CALL, terminal};
 
-const TIMEOUT: Duration = Duration::from_secs(60);
+/// Longer than any call may wait by design, but for those that ask to.
+const PATIENCE: Duration = Duration::from_secs(60);
+const LARGEST_PAGE: usize = 1000;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Listener")]
@@ -23,57 +27,136 @@ pub struct Client {
     #[arg(long, global = true)]
     token: Option<Secret>,
 
+    /// A PEM file of certificates to trust beside the system's
+    #[arg(long, global = true, value_name = "PATH")]
+    ca_file: Option<PathBuf>,
+
     /// Print JSON, for scripts
     #[arg(long, global = true, help_heading = ONE_CALL)]
-    json: bool,
+    pub json: bool,
+
+    #[arg(skip)]
+    http: OnceCell<reqwest::Client>,
+}
+
+/// The listener's answer to a call that it did not carry out.
+#[derive(Debug, thiserror::Error)]
+#[error("{causes} ({status}){}", if *.status == 401 { "; pass --token or set RELAYER_TOKEN" } else { "" })]
+pub struct Refusal {
+    pub status: StatusCode,
+    causes: String,
+}
+
+pub type Query<'a> = [(&'a str, &'a str)];
+
+/// Those of the parameters that have a value.
+pub fn given<'a>(parameters: &[(&'a str, &'a Option<String>)]) -> Vec<(&'a str, &'a str)> {
+    parameters.iter().filter_map(|(name, value)| Some((*name, value.as_deref()?))).collect()
 }
 
 impl Client {
-    pub async fn call(&self, method: Method, path: &[&str], query: &[(&str, &str)]) -> anyhow::Result<Value> {
-        let mut request = http_client()?.request(method, self.url(path, query)?);
-        if let Some(token) = &self.token {
-            request = request.header("x-relayer-token", token.expose());
-        }
-        let listener = Mask::default().url(self.url.expose());
-        let unreachable = |error: reqwest::Error| {
-            let error = error.without_url();
-            let cause = std::iter::successors(Some(&error as &dyn Error), |error| (*error).source())
-                .last()
-                .map(ToString::to_string);
-            anyhow!(
-                "cannot reach the listener at {listener} ({}); is it running, and is --url right?",
-                cause.unwrap_or_default()
-            )
+    pub async fn request(&self, method: Method, path: &[&str], query: &Query<'_>) -> anyhow::Result<RequestBuilder> {
+        let build = async || {
+            // A redirect or a proxy would be handed the token.
+            let client = reqwest::Client::builder().redirect(reqwest::redirect::Policy::none()).no_proxy();
+            let trust = Trust::new(self.ca_file.as_deref())?.client_config(None)?;
+            anyhow::Ok(client.tls_backend_preconfigured(trust).connect_timeout(PATIENCE / 6).build()?)
         };
-        let response = request.send().await.map_err(unreachable)?;
+        let request = self.http.get_or_try_init(build).await?.request(method, self.url(path, query)?);
+        Ok(self.token.iter().fold(request, |request, token| request.header("x-relayer-token", token.expose())))
+    }
+
+    pub async fn call(&self, method: Method, path: &[&str], query: &Query<'_>) -> anyhow::Result<Value> {
+        self.ask(self.request(method, path, query).await?, Duration::ZERO).await
+    }
+
+    /// `wait` is how long the call itself asks the listener to hold it.
+    pub async fn ask(&self, request: RequestBuilder, wait: Duration) -> anyhow::Result<Value> {
+        self.read(self.open(request.timeout(PATIENCE + wait)).await?).await
+    }
+
+    /// Returns once a call that succeeds has its headers.
+    pub async fn open(&self, request: RequestBuilder) -> anyhow::Result<Response> {
+        let response = request.send().await.map_err(|error| self.unreachable(error))?;
         let status = response.status();
-        let answer: Value = serde_json::from_slice(&response.bytes().await.map_err(unreachable)?)
-            .map_err(|_| anyhow!("{listener} answered {status} and no JSON; is it a Relayer listener?"))?;
-        if !status.is_success() {
-            let errors: Vec<_> = answer["errors"].as_array().into_iter().flatten().filter_map(Value::as_str).collect();
-            let advice = if status == 401 { "; pass --token or set RELAYER_TOKEN" } else { "" };
-            bail!("{} ({status}){advice}", terminal::escaped(&errors.join("; ")));
+        if status.is_success() {
+            return Ok(response);
         }
-        Ok(answer)
+        let answer = self.read(response).await?;
+        let errors: Vec<_> = answer["errors"].as_array().into_iter().flatten().filter_map(Value::as_str).collect();
+        Err(Refusal { status, causes: terminal::escaped(&errors.join("; ")) }.into())
+    }
+
+    async fn read(&self, response: Response) -> anyhow::Result<Value> {
+        let status = response.status();
+        serde_json::from_slice(&response.bytes().await.map_err(|error| self.unreachable(error))?)
+            .map_err(|_| anyhow!("{} answered {status} and no JSON; is it a Relayer listener?", self.shown_url()))
+    }
+
+    /// The items under `list` of page after page, up to `limit`, and whether more follow.
+    pub async fn collect(
+        &self,
+        path: &[&str],
+        query: &Query<'_>,
+        list: &str,
+        limit: usize,
+    ) -> anyhow::Result<(Vec<Value>, bool)> {
+        let (mut items, mut cursor) = (Vec::new(), Some(String::new()));
+        while let Some(from) = cursor.as_deref().filter(|_| items.len() < limit) {
+            let size = (limit - items.len()).min(LARGEST_PAGE).to_string();
+            let mut page =
+                self.call(Method::GET, path, &[query, &[("limit", &size), ("cursor", from)]].concat()).await?;
+            items.extend(page[list].as_array_mut().map(std::mem::take).unwrap_or_default());
+            cursor = page["cursor"].as_str().map(str::to_owned);
+        }
+        Ok((items, cursor.is_some()))
     }
 
     /// Prints `answer` as it is with `--json`, and else what `for_people` makes of it.
     pub fn print(&self, answer: &Value, for_people: impl FnOnce(&Value) -> String) {
-        terminal::print(&if self.json { terminal::json(answer) } else { for_people(answer) });
+        terminal::print(&if self.json { terminal::json(&answer.to_string()) } else { for_people(answer) });
     }
 
-    fn url(&self, path: &[&str], query: &[(&str, &str)]) -> anyhow::Result<Url> {
+    /// Prints what [`Self::collect`] gave. `none` is the text for an empty list.
+    pub fn print_list(
+        &self,
+        list: &str,
+        (items, has_more): (Vec<Value>, bool),
+        none: &str,
+        for_people: impl FnOnce(&[Value]) -> String,
+    ) {
+        let more = if has_more { "\nThere are more; raise --limit to see them." } else { "" };
+        let text = |_: &Value| if items.is_empty() { none.to_owned() } else { for_people(&items) + more };
+        self.print(&serde_json::json!({list: items, "more": has_more}), text);
+    }
+
+    pub fn unreachable(&self, error: reqwest::Error) -> anyhow::Error {
+        let error = error.without_url();
+        let cause =
+            std::iter::successors(Some(&error as &dyn Error), |error| (*error).source()).last().unwrap_or(&error);
+        if error.is_builder() {
+            return anyhow!("cannot make this request: {cause}");
+        }
+        let advice = if cause.to_string().contains("certificate") {
+            "name its certificate with --ca-file"
+        } else {
+            "is it running, and is --url right?"
+        };
+        anyhow!("cannot reach the listener at {} ({cause}); {advice}", self.shown_url())
+    }
+
+    fn shown_url(&self) -> String {
+        Mask::default().url(self.url.expose()).into_owned()
+    }
+
+    fn url(&self, path: &[&str], query: &Query<'_>) -> anyhow::Result<Url> {
         let given = self.url.expose();
         let mut url: Url = if given.contains("://") { given.parse() } else { format!("http://{given}").parse() }
             .context("invalid --url")?;
         url.path_segments_mut().map_err(|()| anyhow!("invalid --url"))?.pop_if_empty().extend(path);
-        url.query_pairs_mut().extend_pairs(query);
+        if !query.is_empty() {
+            url.query_pairs_mut().extend_pairs(query);
+        }
         Ok(url)
     }
-}
-
-fn http_client() -> anyhow::Result<reqwest::Client> {
-    // A redirect or a proxy would be handed the token.
-    let client = reqwest::Client::builder().redirect(reqwest::redirect::Policy::none()).no_proxy();
-    Ok(client.tls_backend_preconfigured(Trust::new(None)?.client_config(None)?).timeout(TIMEOUT).build()?)
 }

@@ -10,9 +10,11 @@ mod terminal;
 
 use std::process::ExitCode;
 
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, CommandFactory, Parser, Subcommand};
 use commands::{
-    consumer::Consumer, doctor::Doctor, echo::Echo, handlers::Handlers, history::History, listener::Listener, up::Up,
+    channels::Channels, consumer::Consumer, dead::Dead, doctor::Doctor, echo::Echo, handlers::Handlers,
+    history::History, lanes::Lanes, listener::Listener, publish::Publish, result::ResultOf, send::Send, status::Status,
+    tail::Tail, up::Up,
 };
 use config::Tables;
 
@@ -35,12 +37,35 @@ enum Command {
     ///
     /// A request can override the flags in its query: ?status=503, ?fail=2 or ?delay=1s.
     Echo(Echo),
+    /// Show the backlog, the consumers and what has failed
+    Status(Status),
+    /// Relay a request, and print its id
+    Send(Box<Send>),
+    /// Show a job's state, and the response that was kept
+    Result(ResultOf),
+    /// Count the jobs that failed for good by their cause; list, replay or purge them
+    Dead(Box<Dead>),
+    /// List the lanes; pause, resume or limit one
+    Lanes(Lanes),
+    /// Publish an event
+    Pub(Publish),
+    /// Print events as they are published
+    Tail(Tail),
+    /// List the channels and their depths
+    Channels(Channels),
     /// Show what happened to one job, or the latest events of all
     History(History),
     /// List the event handlers and their backlogs, or retire one
     Handlers(Handlers),
     /// Check a deployment's stores and consumers, and say what to change
     Doctor(Box<Doctor>),
+    /// Exit with 0 if a listener, or a consumer's --metrics-listen, is ready
+    Health(Status),
+    /// Print completions for a shell, as in `source <(relayer completions bash)`
+    Completions {
+        #[arg(ignore_case = true)]
+        shell: clap_complete::Shell,
+    },
 }
 
 /// The settings of any process that keeps running.
@@ -64,6 +89,21 @@ pub fn run_relayer() -> ExitCode {
     run(|relayer: Relayer, tables| match relayer.command {
         Command::Up(up) => up.process.block_on(up.run(tables)),
         Command::Echo(echo) => echo.process.block_on(echo.run()),
+        Command::Status(status) => once(status.run()),
+        Command::Send(send) => once(send.run()),
+        Command::Result(result) => once(result.run()),
+        Command::Dead(dead) => once(dead.run()),
+        Command::Lanes(lanes) => once(lanes.run()),
+        Command::Pub(publish) => once(publish.run()),
+        Command::Tail(tail) => once(tail.run()),
+        Command::Channels(channels) => once(channels.run()),
+        Command::Health(status) => once(status.check_health()),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut config::prepared(Relayer::command()), "relayer", &mut script);
+            terminal::print(&String::from_utf8(script)?);
+            Ok(())
+        }
         Command::History(history) => once(history.run()),
         Command::Handlers(handlers) => once(handlers.run()),
         Command::Doctor(doctor) => once(doctor.run()),

@@ -1,6 +1,9 @@
 //! Writing for a person at a terminal.
 
-use std::io::Write;
+use std::{
+    io::{IsTerminal, Write, stderr},
+    time::{Duration, Instant},
+};
 
 use serde_json::Value;
 
@@ -10,7 +13,54 @@ fn is_unsafe(c: char) -> bool {
 
 /// Unlike `println!`, it does not end the process when the reader has gone.
 pub fn print(text: &str) {
-    let _ = writeln!(std::io::stdout(), "{text}");
+    try_print(text);
+}
+
+/// Returns whether anyone still reads.
+pub fn try_print(text: &str) -> bool {
+    writeln!(std::io::stdout(), "{text}").is_ok()
+}
+
+/// A running count on standard error: in place on a terminal, and else a line now and then.
+pub struct Progress {
+    shown_at: Instant,
+}
+
+impl Progress {
+    pub fn start() -> Self {
+        Self { shown_at: Instant::now() }
+    }
+
+    pub fn show(&mut self, text: &str) {
+        if stderr().is_terminal() {
+            let _ = write!(stderr(), "\r{text}\x1b[K");
+        } else if self.shown_at.elapsed() >= Duration::from_secs(1) {
+            self.shown_at = Instant::now();
+            let _ = writeln!(stderr(), "{text}");
+        }
+    }
+}
+
+impl Drop for Progress {
+    fn drop(&mut self) {
+        if stderr().is_terminal() {
+            self.show("");
+        }
+    }
+}
+
+/// Users' text of several lines.
+pub fn escaped_lines(text: &str) -> String {
+    text.lines().map(|line| line.split('\t').map(escaped).collect::<Vec<_>>().join("\t")).collect::<Vec<_>>().join("\n")
+}
+
+/// Milliseconds, to the second.
+pub fn age(millis: &Value) -> String {
+    match millis.as_u64().unwrap_or(0) / 1000 {
+        seconds @ ..120 => format!("{seconds}s"),
+        seconds @ ..7200 => format!("{}m", seconds / 60),
+        seconds => format!("{}h", seconds / 3600),
+    }
 }
 
 /// Users' text on one line, with nothing in it that a terminal would obey.
@@ -30,9 +80,10 @@ pub fn quoted(word: &str) -> String {
 }
 
 /// JSON that is as harmless, and means the same.
-pub fn json(value: &Value) -> String {
+pub fn json(text: &str) -> String {
     let mut safe = String::new();
-    for c in value.to_string().chars() {
+    // Inside a string these are escaped already, so they stand between tokens.
+    for c in text.chars().map(|c| if matches!(c, '\n' | '\r' | '\t') { ' ' } else { c }) {
         if is_unsafe(c) { safe.push_str(&format!("\\u{:04x}", u32::from(c))) } else { safe.push(c) }
     }
     safe

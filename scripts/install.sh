@@ -16,6 +16,8 @@ packages() {
     mongod) apt='' brew=mongodb/brew/mongodb-community conda=mongodb by_hand='MongoDB 5.0 or later, from https://www.mongodb.com/try/download/community' ;;
     mosquitto_pub) apt=mosquitto-clients brew=mosquitto conda=mosquitto by_hand='the Mosquitto clients' ;;
     libssl) apt='libssl-dev pkg-config' brew='' conda='' by_hand='the headers of OpenSSL, and pkg-config' ;;
+    node | npm) apt='nodejs npm' brew=node conda=nodejs by_hand='Node.js 18.18 or later, from https://nodejs.org' ;;
+    chromium) conda='' by_hand='Chromium, as chromium on the PATH' ;;
     ps) apt=procps brew='' conda=procps-ng by_hand=ps ;;
     ruff) apt='' by_hand='ruff (pip install ruff)' ;;
     luacheck) apt=lua-check conda='' by_hand='luacheck (luarocks install luacheck)' ;;

@@ -21,6 +21,10 @@ impl Consumer {
     pub async fn run(&self, tables: Tables) -> anyhow::Result<()> {
         let keyring = tables.keyring(&self.shared)?;
         let handlers = Handlers::new(self.history.clone(), tables.handlers)?;
+        let in_use = keyring.clone();
+        signals::reload_on_hangup(move |new: Self, tables| {
+            tables.keyring(&new.shared).map(|keyring| in_use.replace(&keyring))
+        })?;
         let config = Config { settings: self.settings.clone(), handlers, bridges: tables.bridges, keyring };
         let consuming = relayer_consumer::start(config, &self.shared, signals::stopping()?).await?;
         Ok(tokio::spawn(consuming).await?)

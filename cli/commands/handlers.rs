@@ -3,7 +3,7 @@ use serde_json::Value;
 
 use crate::{
     client::Client,
-    terminal::{cell, escaped, table},
+    terminal::{age, cell, escaped, table},
 };
 
 #[derive(clap::Args)]
@@ -35,16 +35,15 @@ impl Handlers {
     }
 }
 
-fn listing(answer: &Value) -> String {
+pub fn listing(answer: &Value) -> String {
     let Some(handlers) = answer["handlers"].as_array().filter(|handlers| !handlers.is_empty()) else {
         return "No handler is registered.".to_owned();
     };
     let row = |handler: &Value| {
-        let lag = handler["lag_ms"].as_u64().unwrap_or(0) / 1000;
         [
             cell(&handler["name"]),
             cell(&handler["backlog"]),
-            format!("{lag}s"),
+            age(&handler["lag_ms"]),
             cell(&handler["dropped"]),
             cell(&handler["consumers"]),
         ]

@@ -1,14 +1,11 @@
-use http::Method;
 use relayer_shared::id::Id;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::{
-    client::Client,
+    client::{Client, given},
     config::ONE_CALL,
     terminal::{cell, escaped, table},
 };
-
-const LARGEST_PAGE: usize = 1000;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = ONE_CALL)]
@@ -40,20 +37,13 @@ impl History {
         let path: Vec<&str> = ["history"].into_iter().chain(self.id.as_deref()).collect();
         let filters = [("topic", &self.topic), ("state", &self.state), ("since", &self.since), ("until", &self.until)];
         let limit = if self.id.is_some() { usize::MAX } else { self.limit as usize };
-        let (mut events, mut cursor) = (Vec::new(), Some(String::new()));
-        while let Some(from) = cursor.as_deref().filter(|_| events.len() < limit) {
-            let page_size = (limit - events.len()).min(LARGEST_PAGE).to_string();
-            let mut query = vec![("limit", page_size.as_str()), ("cursor", from)];
-            query.extend(filters.iter().filter_map(|(name, value)| Some((*name, value.as_deref()?))));
-            let mut page = self.client.call(Method::GET, &path, &query).await?;
-            events.extend(page["events"].as_array_mut().map(std::mem::take).unwrap_or_default());
-            cursor = page["cursor"].as_str().map(str::to_owned);
-        }
-        let has_more = cursor.is_some();
-        self.client.print(&json!({"events": events, "more": has_more}), |_| match &self.id {
-            Some(_) => timeline(&events),
-            None => listing(&events, has_more),
-        });
+        let events = self.client.collect(&path, &given(&filters), "events", limit).await?;
+        self.client.print_list(
+            "events",
+            events,
+            "No events match.",
+            if self.id.is_some() { timeline } else { listing },
+        );
         Ok(())
     }
 }
@@ -69,15 +59,11 @@ fn timeline(events: &[Value]) -> String {
     format!("{title}\n\n{}", table(["TIME", "STATE", "ATTEMPT", "DETAIL"], rows))
 }
 
-fn listing(events: &[Value], has_more: bool) -> String {
-    if events.is_empty() {
-        return "No events match.".to_owned();
-    }
+fn listing(events: &[Value]) -> String {
     let row = |event: &Value| {
         [cell(&event["date"]), cell(&event["id"]), cell(&event["topic"]), cell(&event["state"]), detail(event)]
     };
-    let more = if has_more { "\nThere are older events; raise --limit to see them." } else { "" };
-    table(["TIME", "ID", "TOPIC", "STATE", "DETAIL"], events.iter().map(row)) + more
+    table(["TIME", "ID", "TOPIC", "STATE", "DETAIL"], events.iter().map(row))
 }
 
 fn detail(event: &Value) -> String {

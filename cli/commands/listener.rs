@@ -21,6 +21,10 @@ impl Listener {
         let keyring = tables.keyring(&self.shared)?;
         let handlers = Handlers::new(self.history.clone(), tables.handlers)?;
         let listener = relayer_listener::Listener::bind(self.settings.clone(), tables.users, &keyring)?;
+        let access = listener.access();
+        signals::reload_on_hangup(move |new: Self, tables| {
+            access.reload(&new.settings, tables.users.clone(), &tables.keyring(&new.shared)?)
+        })?;
         Ok(tokio::spawn(listener.start(&self.shared, &handlers, signals::stopping()?).await?).await?)
     }
 }

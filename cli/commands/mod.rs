@@ -1,7 +1,15 @@
+pub mod channels;
 pub mod consumer;
+pub mod dead;
 pub mod doctor;
 pub mod echo;
 pub mod handlers;
 pub mod history;
+pub mod lanes;
 pub mod listener;
+pub mod publish;
+pub mod result;
+pub mod send;
+pub mod status;
+pub mod tail;
 pub mod up;

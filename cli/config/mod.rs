@@ -81,7 +81,7 @@ fn refuse_mistyped_variables(keys: &[&str]) -> anyhow::Result<()> {
 }
 
 /// Adds `--config`, and names each setting's variable in the help.
-fn prepared(command: Command) -> Command {
+pub fn prepared(command: Command) -> Command {
     let config = Arg::new(CONFIG).long(CONFIG).value_name("PATH").value_parser(clap::value_parser!(PathBuf));
     let is_runnable = !command.is_subcommand_required_set();
     if !is_runnable {

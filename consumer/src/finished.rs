@@ -14,6 +14,7 @@ use relayer_shared::{
 };
 
 use crate::{
+    metrics::METRICS,
     verdict::{Decision, Next},
     work::Terms,
 };
@@ -43,7 +44,8 @@ impl Finished {
             Next::End if outcome.error.is_some() => {
                 Verdict::Dead(brief(), job.as_ref().and_then(|job| job.topic.as_deref()).unwrap_or(NO_TOPIC).to_owned())
             }
-            Next::End | Next::Cancel => Verdict::Done,
+            Next::End => Verdict::Done,
+            Next::Cancel => Verdict::Cancelled,
         };
         let has_ended = *next == Next::End;
         let persistence = job.as_ref().and_then(|job| job.policy.persistence).unwrap_or(Persistence::Status);
@@ -90,19 +92,40 @@ impl Finished {
         failed.into_iter().chain([Change { retry_in, ..change(state, outcome) }]).chain(stored).collect()
     }
 
-    pub fn log(&self) {
+    /// Once Redis has it.
+    pub fn record(&self) {
         let (id, attempts, lane) = (self.ticket.id, self.ticket.attempts + 1, self.ticket.lane.as_str());
-        let trace_id = self.job.as_ref().and_then(|job| job.policy.extras().trace_id.as_deref());
-        match (self.decision.next, self.decision.outcome.error.as_deref()) {
-            (Next::Retry(wait), error) => {
-                tracing::debug!(%id, traceID = trace_id, lane, attempts, error, %wait, "will retry")
-            }
-            (Next::Postpone(wait), _) => tracing::debug!(%id, traceID = trace_id, lane, %wait, "postponed"),
-            (Next::Cancel, error) => tracing::debug!(%id, traceID = trace_id, lane, error, "cancelled"),
-            (Next::End, Some(error)) => {
-                tracing::warn!(%id, traceID = trace_id, lane, attempts, error, "failed for good; kept as a dead letter")
-            }
-            (Next::End, None) => tracing::debug!(%id, traceID = trace_id, lane, attempts, "delivered"),
+        let (job, error) = (self.job.as_ref(), self.decision.outcome.error.as_deref());
+        macro_rules! log {
+            ($level:ident, $($rest:tt)*) => {
+                tracing::$level!(
+                    %id,
+                    traceID = job.and_then(|job| job.policy.extras().trace_id.as_deref()),
+                    traceparent = job.and_then(|job| job.headers.traceparent()),
+                    lane,
+                    $($rest)*
+                )
+            };
         }
+        let outcome = match self.decision.next {
+            Next::Retry(wait) => {
+                log!(debug, attempts, error, %wait, "will retry");
+                "retrying"
+            }
+            Next::Postpone(wait) => return log!(debug, %wait, "postponed"),
+            Next::Cancel => {
+                log!(debug, error, "cancelled");
+                "cancelled"
+            }
+            Next::End if error.is_some() => {
+                log!(warn, attempts, error, "failed for good; kept as a dead letter");
+                "failed"
+            }
+            Next::End => {
+                log!(debug, attempts, "delivered");
+                "delivered"
+            }
+        };
+        METRICS.note_outcome(self.ticket.kind, outcome);
     }
 }

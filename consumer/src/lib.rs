@@ -10,6 +10,8 @@ mod failure;
 mod finished;
 mod handling;
 mod leases;
+mod metrics;
+mod monitor;
 mod mqtt;
 mod outgoing;
 mod settings;
@@ -25,6 +27,7 @@ use clients::Clients;
 use desk::Desk;
 use dispatch::Dispatcher;
 use egress::Guard;
+use futures_util::future::OptionFuture;
 use handling::Feeder;
 pub use mqtt::BridgeEntry;
 use mqtt::{Bridge, Broker};
@@ -57,6 +60,7 @@ pub async fn start(
     stopping: CancellationToken,
 ) -> anyhow::Result<impl Future<Output = ()> + use<>> {
     let brokers = Broker::all(bridges, &shared.namespace)?;
+    let monitor = OptionFuture::from(settings.metrics_listen.map(monitor::bind)).await.transpose()?;
     let trust = Trust::new(settings.ca_file.as_deref())?;
     let proxy =
         settings.proxy.as_ref().map(|proxy| target::proxy(proxy.expose())).transpose().map_err(anyhow::Error::msg)?;
@@ -89,6 +93,8 @@ pub async fn start(
     tracing::info!(concurrency = slots, "consuming");
 
     let (desks, mut chores): (Vec<_>, _) = (store.partitions().all().map(Desk::new).collect(), JoinSet::new());
+    metrics::METRICS.slots.set(slots as i64);
+    chores.extend(monitor.map(|socket| monitor::serve(socket, store.clone())));
     chores.spawn(upkeep::run(store.clone(), settings.clone()));
     for Desk { partition, leases, .. } in &desks {
         chores.spawn(leases.clone().keep_alive(store.clone(), *partition, settings.lease));

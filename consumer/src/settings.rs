@@ -1,7 +1,8 @@
-use std::path::PathBuf;
+use std::{net::SocketAddr, path::PathBuf};
 
 use relayer_shared::{
     secret::Secret,
+    settings::socket_address,
     units::{Millis, Size},
 };
 
@@ -42,6 +43,10 @@ pub struct Settings {
     /// A private host, address or CIDR range that jobs may reach in shared mode. Repeat it, or use commas
     #[arg(long, value_name = "HOST|CIDR", value_delimiter = ',')]
     pub allow_target: Vec<Allowed>,
+
+    /// Serve /metrics, /healthz and /readyz here, with no token
+    #[arg(long, value_name = "ADDRESS", value_parser = socket_address)]
+    pub metrics_listen: Option<SocketAddr>,
 
     /// A PEM file of certificates to trust beside the system's
     #[arg(long, value_name = "PATH")]

@@ -1,6 +1,6 @@
 //! Running one claimed job.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Instant};
 
 use relayer_shared::{
     id::Partition,
@@ -17,6 +17,7 @@ use crate::{
     failure::Failure,
     finished::Finished,
     leases::Lease,
+    metrics::METRICS,
     verdict::{self, Decision},
 };
 
@@ -62,7 +63,7 @@ impl Worker {
         let is_signed = job.policy.extras().is_signed || !matches!(job.source, Source::Relay { .. });
         let keys = match channel_keys {
             [] if is_signed => self.keyring.keys_of(&job.owner, job.signer.is_admin),
-            keys => keys,
+            keys => keys.to_vec(),
         };
         if is_signed && job.signer.has_keys && keys.is_empty() {
             return Err(Failure::Transport(format!(
@@ -70,7 +71,10 @@ impl Worker {
                 job.owner
             )));
         }
-        self.courier.attempt(ticket, job, keys, wanted).await
+        let (began, _in_flight) = (Instant::now(), METRICS.begin_attempt());
+        let answer = self.courier.attempt(ticket, job, &keys, wanted).await;
+        METRICS.note_answer(answer.as_ref().ok().map(|answer| answer.response.status), began.elapsed());
+        answer
     }
 
     async fn relay(&self, terms: &Terms, ticket: &Ticket, job: &Job) -> Decision {

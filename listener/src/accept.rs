@@ -2,15 +2,24 @@
 
 use std::{io, net::SocketAddr, os::unix::fs::FileTypeExt, path::Path, sync::Arc, time::Duration};
 
+use ::http::StatusCode;
 use anyhow::Context;
+use prometheus_client::metrics::gauge::Gauge;
 use relayer_shared::open_files;
 use tokio::{
     net::{TcpListener, TcpSocket, UnixListener},
-    sync::Semaphore,
+    sync::{OwnedSemaphorePermit, Semaphore},
+    time::timeout,
 };
 use tokio_util::either::Either;
 
-use crate::{App, beacon, http, mpss, socket::Socket};
+use crate::{
+    App, beacon, http,
+    metrics::METRICS,
+    mpss,
+    socket::{Plain, Socket},
+    tls::Greeting,
+};
 
 const BACKLOG: u32 = 4096;
 /// How many connections past the limit are told so at once. Any more are only closed.
@@ -34,6 +43,32 @@ pub struct Places {
     most: usize,
     for_serving: Arc<Semaphore>,
     for_refusing: Arc<Semaphore>,
+}
+
+/// One connection's claim on the limit.
+pub struct Place {
+    _permit: OwnedSemaphorePermit,
+    open: Gauge,
+}
+
+impl Place {
+    fn take(places: &Arc<Semaphore>, protocol: Protocol) -> Option<Self> {
+        let permit = places.clone().try_acquire_owned().ok()?;
+        let port = match protocol {
+            Protocol::Http => "http",
+            Protocol::Beacon => "beacon",
+            Protocol::Mpss => "mpss",
+        };
+        let open = METRICS.connections.get_or_create(&[("port", port)]).clone();
+        open.inc();
+        Some(Self { _permit: permit, open })
+    }
+}
+
+impl Drop for Place {
+    fn drop(&mut self) {
+        self.open.dec();
+    }
 }
 
 impl Places {
@@ -82,7 +117,7 @@ impl Port {
         }
     }
 
-    async fn accept(&self) -> io::Result<crate::socket::Stream> {
+    async fn accept(&self) -> io::Result<Plain> {
         Ok(match &self.socket {
             Either::Left(socket) => {
                 let (stream, _) = socket.accept().await?;
@@ -105,22 +140,53 @@ impl Port {
                     continue;
                 }
             };
-            if let Ok(place) = for_serving.clone().try_acquire_owned() {
-                let (socket, serving) = (Socket::new(stream, place, &app.settings), app.clone());
-                match self.protocol {
-                    Protocol::Http => app.connections.spawn(http::serve(socket, serving)),
-                    Protocol::Beacon => app.connections.spawn(beacon::serve_stream(socket, serving)),
-                    Protocol::Mpss => app.connections.spawn(mpss::serve(socket, serving)),
-                };
-            } else if let Ok(place) = for_refusing.clone().try_acquire_owned() {
+            let (protocol, app) = (self.protocol, app.clone());
+            if let Some(place) = Place::take(for_serving, protocol) {
+                app.connections.clone().spawn(async move {
+                    // Boxed, so that a connection's task is only as large as its own protocol needs.
+                    let Some(socket) = Box::pin(open(stream, place, protocol, &app)).await else { return };
+                    match protocol {
+                        Protocol::Http => Box::pin(http::serve(socket, app)).await,
+                        Protocol::Beacon => Box::pin(beacon::serve_stream(socket, app)).await,
+                        Protocol::Mpss => Box::pin(mpss::serve(socket, app)).await,
+                    }
+                });
+                continue;
+            }
+            METRICS.refused_connections.inc();
+            if let Some(place) = Place::take(for_refusing, protocol) {
                 let reason = format!("this listener has its limit of {most} connections (--max-connections)");
-                let refusal = match self.protocol {
-                    Protocol::Http => http::refusal(reason),
+                let refusal = match protocol {
+                    Protocol::Http => http::refusal(StatusCode::SERVICE_UNAVAILABLE, &reason),
                     Protocol::Beacon => beacon::refusal(reason),
                     Protocol::Mpss => mpss::refusal(&reason),
                 };
-                tokio::spawn(Socket::new(stream, place, &app.settings).refuse(refusal));
+                tokio::spawn(async move {
+                    if let Some(socket) = open(stream, place, protocol, &app).await {
+                        socket.refuse(refusal).await
+                    }
+                });
             }
         }
     }
+}
+
+/// Shakes hands, on a port that has TLS.
+async fn open(stream: Plain, place: Place, protocol: Protocol, app: &App) -> Option<Socket> {
+    let socket = |stream| Socket::new(stream, place, &app.settings);
+    let (tls, stream) = match (&app.access.tls, stream) {
+        (Some(tls), Either::Left(stream)) if protocol == Protocol::Http => (tls, stream),
+        (_, stream) => return Some(socket(Either::Left(stream))),
+    };
+    let greeting = timeout(app.settings.header_timeout.duration(), tls.greet(stream));
+    match app.stopping.run_until_cancelled(greeting).await?.ok()? {
+        Ok(Greeting::Secure(stream)) => return Some(socket(stream)),
+        Ok(Greeting::Plain(stream)) => {
+            socket(stream)
+                .refuse(http::refusal(StatusCode::BAD_REQUEST, "this port serves https://, not http://"))
+                .await
+        }
+        Err(error) => tracing::debug!(%error, "a TLS handshake failed"),
+    }
+    None
 }

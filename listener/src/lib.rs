@@ -1,21 +1,25 @@
 //! Relayer's network front. Each protocol parses, checks permission, calls the store and answers.
 
 mod accept;
+mod access;
 mod beacon;
 mod frames;
 mod http;
 mod hub;
 mod json_fields;
 mod metered;
+mod metrics;
 mod mpss;
 mod permissions;
 mod settings;
 mod socket;
+mod tls;
 mod users;
 
 use std::{net::SocketAddr, sync::Arc};
 
 use accept::{Places, Port, Protocol};
+pub use access::Access;
 use hub::Hub;
 use metered::Metered;
 use relayer_handlers::{Handlers, mongo::Database};
@@ -30,12 +34,11 @@ use relayer_shared::{
 pub use settings::Settings;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 pub use users::UserEntry;
-use users::Users;
 
 /// What every connection shares.
 struct App {
     settings: Settings,
-    users: Users,
+    access: Arc<Access>,
     store: Store,
     intake: Intake,
     publisher: Publisher,
@@ -56,7 +59,7 @@ impl App {
 
     /// In shared mode a live connection must show its credentials in time, or strangers could take every place.
     fn deadline_for_strangers(&self) -> Option<tokio::time::Instant> {
-        (self.users.mode() == Mode::Shared)
+        (self.access.users.mode() == Mode::Shared)
             .then(|| tokio::time::Instant::now() + self.settings.header_timeout.duration())
     }
 }
@@ -66,12 +69,12 @@ pub struct Listener {
     /// The first is for HTTP.
     ports: Vec<Port>,
     settings: Settings,
-    users: Users,
+    access: Arc<Access>,
 }
 
 impl Listener {
     pub fn bind(settings: Settings, users: Vec<UserEntry>, keyring: &Keyring) -> anyhow::Result<Self> {
-        let users = Users::new(&settings, users, keyring)?;
+        let access = Arc::new(Access::new(&settings, users, keyring)?);
         let ports = [
             Some(Port::tcp(Protocol::Http, settings.listen, "--listen")),
             settings.beacon_tcp.map(|address| Port::tcp(Protocol::Beacon, address, "--beacon-tcp")),
@@ -79,15 +82,19 @@ impl Listener {
             settings.mpss.map(|address| Port::tcp(Protocol::Mpss, address, "--mpss")),
         ];
         let ports = ports.into_iter().flatten().collect::<Result<_, _>>()?;
-        Ok(Self { ports, settings, users })
+        Ok(Self { ports, settings, access })
     }
 
     pub fn address(&self) -> SocketAddr {
         self.ports[0].address().unwrap_or(self.settings.listen)
     }
 
+    pub fn access(&self) -> Arc<Access> {
+        self.access.clone()
+    }
+
     pub fn mode(&self) -> Mode {
-        self.users.mode()
+        self.access.users.mode()
     }
 
     /// Connects to Redis. The future that it returns serves until `stopping`, then lets open requests finish.
@@ -103,11 +110,12 @@ impl Listener {
             tracing::info!(address = port.place, "serving {:?}", port.protocol);
         }
         tracing::info!(address = %self.address(), mode = ?self.mode(), "listening");
+        std::sync::LazyLock::force(&metrics::METRICS);
         let app = Arc::new(App {
             places: Places::new(self.settings.max_connections as usize),
             connections: TaskTracker::new(),
             settings: self.settings,
-            users: self.users,
+            access: self.access,
             intake: Intake::start(store.clone()),
             publisher: Publisher::start(store.clone()),
             hub: Hub::new(store.clone()),

@@ -3,7 +3,7 @@
 use relayer_shared::pubsub::{Topic, TopicFilter};
 
 /// The topics that one permission applies to.
-#[derive(Debug)]
+#[derive(Debug, PartialEq)]
 pub enum Scope {
     /// Relayer's own `$` topics too.
     Everything,
@@ -43,7 +43,7 @@ impl Scope {
     }
 }
 
-#[derive(Debug)]
+#[derive(Debug, PartialEq)]
 pub struct Permissions {
     pub read: Scope,
     pub write: Scope,

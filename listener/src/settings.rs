@@ -15,6 +15,14 @@ pub struct Settings {
     #[arg(long, default_value = "127.0.0.1:3001", value_name = "ADDRESS", value_parser = socket_address)]
     pub listen: SocketAddr,
 
+    /// A PEM certificate chain, which turns --listen into HTTPS and WSS. SIGHUP reads it again
+    #[arg(long, value_name = "PATH")]
+    pub tls_cert: Option<PathBuf>,
+
+    /// The certificate's private key, in PEM
+    #[arg(long, value_name = "PATH")]
+    pub tls_key: Option<PathBuf>,
+
     /// Also serve Beacon's messages back to back on this TCP address
     #[arg(long, value_name = "ADDRESS", value_parser = socket_address)]
     pub beacon_tcp: Option<SocketAddr>,

@@ -10,12 +10,12 @@ use std::{
 use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadBuf},
     net::{TcpStream, UnixStream},
-    sync::OwnedSemaphorePermit,
     time::{Sleep, sleep},
 };
+use tokio_rustls::server::TlsStream;
 use tokio_util::either::Either;
 
-use crate::Settings;
+use crate::{Settings, accept::Place};
 
 /// Closing with unread input resets the connection, and a client still sending would lose our refusal.
 const LINGER: Duration = Duration::from_secs(2);
@@ -24,7 +24,8 @@ const LINGER_SILENCE: Duration = Duration::from_millis(200);
 
 const REFUSAL_PATIENCE: Duration = Duration::from_millis(500);
 
-pub type Stream = Either<TcpStream, UnixStream>;
+pub type Plain = Either<TcpStream, UnixStream>;
+pub type Stream = Either<Plain, Box<TlsStream<TcpStream>>>;
 
 pub struct Socket {
     stream: Stream,
@@ -32,11 +33,11 @@ pub struct Socket {
     /// Runs from the first write that blocks until everything is flushed, so reading a byte now and then is no help.
     write_deadline: Option<Pin<Box<Sleep>>>,
     linger: Option<(tokio::time::Instant, Pin<Box<Sleep>>)>,
-    _place: OwnedSemaphorePermit,
+    _place: Place,
 }
 
 impl Socket {
-    pub fn new(stream: Stream, place: OwnedSemaphorePermit, settings: &Settings) -> Self {
+    pub fn new(stream: Stream, place: Place, settings: &Settings) -> Self {
         Self {
             stream,
             write_timeout: settings.body_timeout.duration(),
@@ -94,15 +95,17 @@ impl AsyncWrite for Socket {
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        self.write_deadline = None;
-        Pin::new(&mut self.stream).poll_flush(context)
+        let flush = Pin::new(&mut self.stream).poll_flush(context);
+        self.write_deadline.take_if(|_| flush.is_ready());
+        self.before_deadline(context, flush)
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        let Self { stream, linger, .. } = &mut *self;
-        if linger.is_none() {
-            ready!(Pin::new(&mut *stream).poll_shutdown(context))?;
+        if self.linger.is_none() {
+            let shutdown = Pin::new(&mut self.stream).poll_shutdown(context);
+            ready!(self.before_deadline(context, shutdown))?;
         }
+        let Self { stream, linger, .. } = &mut *self;
         let now = tokio::time::Instant::now;
         let (end, silence) = linger.get_or_insert_with(|| (now() + LINGER, Box::pin(sleep(LINGER_SILENCE))));
         let mut discarded = [0; 16 * 1024];

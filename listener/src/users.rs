@@ -1,6 +1,6 @@
 //! Who a caller is, and what they may do.
 
-use std::sync::Arc;
+use std::sync::{Arc, PoisonError, RwLock};
 
 use anyhow::{bail, ensure};
 use relayer_shared::{
@@ -13,6 +13,7 @@ use relayer_shared::{
 };
 use serde::Deserialize;
 use subtle::ConstantTimeEq;
+use tokio_util::sync::CancellationToken;
 
 use crate::{
     Settings,
@@ -57,11 +58,20 @@ pub struct User {
     may_relay: bool,
     pub topics: Permissions,
     pub signer: Signer,
+    /// A reload has removed or changed this user, and what it has open must end.
+    pub revoked: CancellationToken,
 }
 
 impl User {
     fn new(name: &str, may_relay: bool, topics: Permissions, keyring: &Keyring) -> Self {
-        Self { name: name.to_owned(), is_admin: false, may_relay, topics, signer: keyring.signer(name, false) }
+        Self {
+            name: name.to_owned(),
+            is_admin: false,
+            may_relay,
+            topics,
+            signer: keyring.signer(name, false),
+            revoked: CancellationToken::new(),
+        }
     }
 
     fn admin(name: &str, keyring: &Keyring) -> Self {
@@ -71,7 +81,18 @@ impl User {
             is_admin: true,
             may_relay: true,
             topics: Permissions::all_with(|| Scope::Everything),
+            revoked: CancellationToken::new(),
         }
+    }
+
+    fn is_same_as(&self, other: &Self) -> bool {
+        (&self.name, self.is_admin, self.may_relay, &self.topics, self.signer)
+            == (&other.name, other.is_admin, other.may_relay, &other.topics, other.signer)
+    }
+
+    /// Anonymous callers of a shared listener are the only ones who have shown nothing.
+    pub fn is_anonymous(&self) -> bool {
+        self.name == ANONYMOUS
     }
 
     pub fn check_relay(&self) -> Result<(), String> {
@@ -88,9 +109,15 @@ impl User {
     }
 }
 
-pub enum Users {
-    Local(Arc<User>),
-    Shared { by_token: Vec<(Secret, Arc<User>)>, anonymous: Option<Arc<User>> },
+pub struct Users {
+    mode: Mode,
+    known: RwLock<Known>,
+}
+
+struct Known {
+    by_token: Vec<(Secret, Arc<User>)>,
+    /// In local mode, that is the admin.
+    without_token: Option<Arc<User>>,
 }
 
 #[derive(Debug, PartialEq, thiserror::Error)]
@@ -126,7 +153,8 @@ impl Users {
         if settings.allow_anonymous || !by_token.is_empty() {
             let topics = Permissions::all_with(|| Scope::Filters(vec![TopicFilter::everything()]));
             let anonymous = User::new(ANONYMOUS, true, topics, keyring);
-            return Ok(Self::Shared { by_token, anonymous: settings.allow_anonymous.then(|| Arc::new(anonymous)) });
+            let without_token = settings.allow_anonymous.then(|| Arc::new(anonymous));
+            return Ok(Self { mode: Mode::Shared, known: RwLock::new(Known { by_token, without_token }) });
         }
         let open = [Some(settings.listen), settings.beacon_tcp, settings.mpss]
             .into_iter()
@@ -138,14 +166,29 @@ impl Users {
              [[users]] to the config file, or on a trusted network pass --allow-anonymous"
             );
         }
-        Ok(Self::Local(Arc::new(User::admin(ADMIN, keyring))))
+        let without_token = Some(Arc::new(User::admin(ADMIN, keyring)));
+        Ok(Self { mode: Mode::Local, known: RwLock::new(Known { by_token, without_token }) })
     }
 
     pub fn mode(&self) -> Mode {
-        match self {
-            Self::Local(_) => Mode::Local,
-            Self::Shared { .. } => Mode::Shared,
+        self.mode
+    }
+
+    /// Users who stay as they are keep their connections.
+    pub fn replace(&self, new: Self) {
+        let mut new = new.known.into_inner().unwrap_or_else(PoisonError::into_inner);
+        let mut known = self.known.write().unwrap_or_else(PoisonError::into_inner);
+        let keep_or_revoke = |old: &Arc<User>, new: Option<&mut Arc<User>>| match new {
+            Some(new) if new.is_same_as(old) => *new = old.clone(),
+            _ => old.revoked.cancel(),
+        };
+        for (token, old) in &known.by_token {
+            keep_or_revoke(old, new.by_token.iter_mut().find(|(other, _)| other == token).map(|(_, user)| user));
         }
+        if let Some(old) = &known.without_token {
+            keep_or_revoke(old, new.without_token.as_mut());
+        }
+        *known = new;
     }
 
     /// For Beacon, whose credentials name their user too.
@@ -155,15 +198,12 @@ impl Users {
     }
 
     pub fn identify(&self, token: Option<&[u8]>) -> Result<Arc<User>, Unknown> {
-        match (self, token) {
-            (Self::Local(admin), _) => Ok(admin.clone()),
-            (Self::Shared { anonymous, .. }, None) => anonymous.clone().ok_or(Unknown::NoToken),
-            (Self::Shared { by_token, .. }, Some(token)) => by_token
-                .iter()
-                .find(|(known, _)| known.expose().as_bytes().ct_eq(token).into())
-                .map(|(_, user)| user.clone())
-                .ok_or(Unknown::WrongToken),
-        }
+        let Known { by_token, without_token } = &*self.known.read().unwrap_or_else(PoisonError::into_inner);
+        let Some(token) = token.filter(|_| self.mode == Mode::Shared) else {
+            return without_token.clone().ok_or(Unknown::NoToken);
+        };
+        let found = by_token.iter().find(|(known, _)| known.expose().as_bytes().ct_eq(token).into());
+        found.map(|(_, user)| user.clone()).ok_or(Unknown::WrongToken)
     }
 }
 

@@ -1,6 +1,6 @@
 //! The jobs that report another job's end.
 
-use http::{HeaderValue, header::CONTENT_TYPE};
+use http::{HeaderName, HeaderValue, header::CONTENT_TYPE};
 
 use crate::{
     id::Id,
@@ -32,6 +32,12 @@ pub fn owed(id: Id, job: &Job, outcome: &Outcome, attempts: u32, mask: &Mask) ->
         let body = view::to_json(&report);
         let parent = Parent { id, job: job.clone().masked(mask), body: prefix(&job.body, PREVIEW_BYTES) };
         let lane = Lane::for_callback(&job.owner, &url);
+        let mut headers = vec![(CONTENT_TYPE, HeaderValue::from_static("application/json"))];
+        headers.extend(
+            job.headers
+                .traceparent()
+                .and_then(|text| Some((HeaderName::from_static("traceparent"), text.parse().ok()?))),
+        );
         let job = Job {
             owner: job.owner.clone(),
             signer: job.signer,
@@ -39,7 +45,7 @@ pub fn owed(id: Id, job: &Job, outcome: &Outcome, attempts: u32, mask: &Mask) ->
             topic: job.topic.clone(),
             method: "POST".to_owned(),
             url: url.into(),
-            headers: [(&CONTENT_TYPE, &HeaderValue::from_static("application/json"))].into_iter().collect(),
+            headers: headers.iter().map(|(name, value)| (name, value)).collect(),
             policy: Policy {
                 retry: RETRY,
                 retry_on: Statuses::ranges(&[(429, 429), (500, 599)]),

@@ -33,6 +33,12 @@ impl Headers {
         Self::pack(self.iter().map(|(name, value)| (name, change(name, &String::from_utf8_lossy(value)))))
     }
 
+    /// The W3C trace context, if it has one of a sane length.
+    pub fn traceparent(&self) -> Option<&str> {
+        let (_, value) = self.iter().find(|(name, value)| *name == "traceparent" && value.len() <= 128)?;
+        str::from_utf8(value).ok()
+    }
+
     pub fn byte_len(&self) -> usize {
         self.0.len()
     }

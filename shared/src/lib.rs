@@ -10,6 +10,7 @@ pub mod idempotency;
 pub mod job;
 pub mod lane;
 pub mod mask;
+pub mod metrics;
 pub mod moment;
 pub mod msgpack;
 pub mod open_files;

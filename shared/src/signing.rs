@@ -1,6 +1,11 @@
 //! Standard Webhooks signatures.
 
-use std::{collections::HashMap, fmt, str::FromStr};
+use std::{
+    collections::HashMap,
+    fmt,
+    str::FromStr,
+    sync::{Arc, PoisonError, RwLock},
+};
 
 use anyhow::anyhow;
 use aws_lc_rs::hmac;
@@ -55,9 +60,12 @@ pub struct Signer {
     pub has_keys: bool,
 }
 
-/// The keys of this process's settings.
+/// The keys of this process's settings. Clones see each other's changes.
 #[derive(Clone, Default)]
-pub struct Keyring {
+pub struct Keyring(Arc<RwLock<Keys>>);
+
+#[derive(Clone, Default)]
+struct Keys {
     server: Vec<SigningKey>,
     by_user: HashMap<String, Vec<SigningKey>>,
 }
@@ -70,12 +78,19 @@ impl Keyring {
         let server =
             server.iter().map(|secret| secret.expose().parse().map_err(|fault| anyhow!("--signing-secret: {fault}")));
         let by_user = users.filter(|(_, keys)| !keys.is_empty()).map(|(name, keys)| (name.to_owned(), keys.to_vec()));
-        Ok(Self { server: server.collect::<Result<_, _>>()?, by_user: by_user.collect() })
+        let keys = Keys { server: server.collect::<Result<_, _>>()?, by_user: by_user.collect() };
+        Ok(Self(Arc::new(RwLock::new(keys))))
+    }
+
+    pub fn replace(&self, new: &Self) {
+        let keys = new.0.read().unwrap_or_else(PoisonError::into_inner).clone();
+        *self.0.write().unwrap_or_else(PoisonError::into_inner) = keys;
     }
 
     /// The server's keys vouch for the operator, and so sign only for admins.
-    pub fn keys_of(&self, user: &str, is_admin: bool) -> &[SigningKey] {
-        self.by_user.get(user).or(is_admin.then_some(&self.server)).map_or(&[], Vec::as_slice)
+    pub fn keys_of(&self, user: &str, is_admin: bool) -> Vec<SigningKey> {
+        let keys = self.0.read().unwrap_or_else(PoisonError::into_inner);
+        keys.by_user.get(user).or(is_admin.then_some(&keys.server)).cloned().unwrap_or_default()
     }
 
     pub fn signer(&self, user: &str, is_admin: bool) -> Signer {

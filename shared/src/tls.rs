@@ -2,7 +2,7 @@
 
 use std::{path::Path, sync::Arc};
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, anyhow, ensure};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use rustls::{
     CertificateError, ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme,
@@ -10,7 +10,10 @@ use rustls::{
         WebPkiServerVerifier,
         danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
     },
-    pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime, pem::PemObject},
+    pki_types::{
+        CertificateDer, PrivateKeyDer, ServerName, UnixTime,
+        pem::{self, PemObject},
+    },
     server::ParsedCertificate,
 };
 
@@ -54,11 +57,24 @@ impl Trust {
             config.dangerous().with_custom_certificate_verifier(Arc::new(AlsoSelfSigned { usual, added: self.added }))
         };
         let Some((certificate, key)) = identity else { return Ok(config.with_no_client_auth()) };
-        let chain = CertificateDer::pem_file_iter(certificate).and_then(Iterator::collect);
-        let chain = chain.with_context(|| format!("cannot use the certificate {}", certificate.display()))?;
-        let key = PrivateKeyDer::from_pem_file(key).with_context(|| format!("cannot use the key {}", key.display()))?;
+        let (chain, key) = read_identity(certificate, key)?;
         Ok(config.with_client_auth_cert(chain, key)?)
     }
+}
+
+pub fn read_identity(
+    certificate: &Path,
+    key: &Path,
+) -> anyhow::Result<(Vec<CertificateDer<'static>>, PrivateKeyDer<'static>)> {
+    let chain = CertificateDer::pem_file_iter(certificate).and_then(Iterator::collect);
+    let chain: Vec<_> = chain.with_context(|| format!("cannot use the certificate {}", certificate.display()))?;
+    ensure!(!chain.is_empty(), "{} holds no PEM certificate", certificate.display());
+    // The parser's message may quote a line of the key.
+    let key = PrivateKeyDer::from_pem_file(key).map_err(|error| match error {
+        pem::Error::Io(error) => anyhow!("cannot read the key {}: {error}", key.display()),
+        _ => anyhow!("{} holds no private key in PEM, without a passphrase", key.display()),
+    })?;
+    Ok((chain, key))
 }
 
 /// The certificates in this PEM text, and nothing else: such a file often holds the private key too.

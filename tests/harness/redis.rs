@@ -73,10 +73,11 @@ impl Redis {
         self.servers.iter().filter(|server| server.is_primary())
     }
 
-    /// All keys but the format mark and the listeners' batch numbers, which expire.
+    /// All keys but the format mark, the totals and the listeners' batch numbers, which expire.
     pub fn keys(&self) -> Vec<String> {
         let keys = self.primaries().flat_map(|server| server.call::<Vec<String>>(&["KEYS", "*"]));
-        keys.filter(|key| !key.ends_with("}:format") && !key.contains(":sender:")).collect()
+        keys.filter(|key| !key.ends_with("}:format") && !key.ends_with("}:totals") && !key.contains(":sender:"))
+            .collect()
     }
 
     /// Waits until no job is unfinished, after which nothing more can be delivered.

@@ -1,5 +1,5 @@
 use serde_json::{Value, json};
-use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 
 use super::{Api, DEADLINE, Process, Redis, System, api::Reply, eventually};
 
@@ -134,6 +134,13 @@ impl EventStream {
                 line => lines.push(line.to_owned()),
             }
         }
+    }
+
+    /// Whether it ends with no further event.
+    pub async fn ends(&mut self) -> bool {
+        let mut rest = String::new();
+        tokio::time::timeout(DEADLINE, self.0.read_to_string(&mut rest)).await.unwrap().unwrap();
+        !rest.contains("data:")
     }
 
     /// The next event's name (empty for the default) and data.

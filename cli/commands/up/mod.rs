@@ -7,13 +7,14 @@ use relayer_handlers::{Handlers, mongo::TYPE as HISTORY_HANDLER};
 use relayer_listener::Listener;
 use relayer_shared::{
     settings::Settings,
+    signing::Keyring,
     store::{HandlerStatus, Store, StoreError},
     units::Size,
 };
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    Process,
+    Command, Process, Relayer,
     config::Tables,
     private_server::{DataDir, PrivateServer, mongo, redis},
     signals, terminal,
@@ -68,13 +69,20 @@ impl Up {
         let needs_folder = self.shared.redis_url.is_none() || self.wants_private_mongo() && mongo::is_installed();
         // Before the port, so that a second `relayer up` is told about the folder, the graver clash.
         let folder = needs_folder.then(|| DataDir::lock(&self.data_dir)).transpose()?;
-        let listener = Listener::bind(self.listener.clone(), tables.users.clone(), &tables.keyring(&self.shared)?)?;
+        let keyring = tables.keyring(&self.shared)?;
+        let listener = Listener::bind(self.listener.clone(), tables.users.clone(), &keyring)?;
+        let (access, in_use) = (listener.access(), keyring.clone());
+        signals::reload_on_hangup(move |new: Relayer, tables| {
+            let Command::Up(new) = new.command else { return Ok(()) };
+            let keyring = tables.keyring(&new.shared)?;
+            access.reload(&new.listener, tables.users, &keyring).map(|()| in_use.replace(&keyring))
+        })?;
 
         let mut up = self.clone();
         let Some(stores) = stopping.run_until_cancelled(up.start_stores(folder.as_ref())).await.transpose()? else {
             return Ok(());
         };
-        let served = up.serve(listener, tables, stores.lack, stopping).await;
+        let served = up.serve(listener, tables, keyring, stores.lack, stopping).await;
         futures_util::future::join_all(stores.servers.into_iter().map(PrivateServer::stop)).await;
         served
     }
@@ -115,10 +123,11 @@ impl Up {
         &self,
         listener: Listener,
         tables: Tables,
+        keyring: Keyring,
         lack: Option<Lack>,
         stopping: CancellationToken,
     ) -> anyhow::Result<()> {
-        let (keyring, mut entries) = (tables.keyring(&self.shared)?, tables.handlers);
+        let mut entries = tables.handlers;
         entries.retain(|entry| !entry.is_history() || self.history.mongo_url.is_some());
         let handlers = Handlers::new(self.history.clone(), entries)?;
         let ours: Vec<String> = handlers.registrations().into_iter().map(|handler| handler.name).collect();

@@ -11,7 +11,11 @@ pub(super) fn text(up: &Up, mut address: SocketAddr, mode: Mode, lack: Option<La
     if address.ip().is_unspecified() {
         address.set_ip(Ipv4Addr::LOCALHOST.into());
     }
-    let url = format!("http://{address}");
+    let url = match up.listener.tls_cert {
+        Some(_) if address.ip().is_loopback() => format!("https://localhost:{}", address.port()),
+        Some(_) => format!("https://{address}"),
+        None => format!("http://{address}"),
+    };
     // Shared mode keeps jobs away from this machine.
     let target = if mode == Mode::Local { format!("{url}/healthz") } else { "https://example.com/".to_owned() };
     let (condition, token) = match mode {
@@ -29,7 +33,7 @@ pub(super) fn text(up: &Up, mut address: SocketAddr, mode: Mode, lack: Option<La
     let consumer = consumer_command(up);
     let blanks = if consumer.contains("***") { ", with your credentials in place of ***" } else { "" };
     format!(
-        "\nRelayer is up at {url}\n{history}\n\n\
+        "\nRelayer is up at {url}\nIts dashboard is at {url}/ui\n{history}\n\n\
          Relay a request{condition}:\n  \
          curl{token} -H 'X-Relayer-Host: {target}' -H 'X-Relayer-Persistence: BODY' {}\n\
          Read its result, with its id in place of ID:\n  curl{token} '{url}/response/ID?wait=10s'\n\
@@ -45,6 +49,6 @@ fn consumer_command(up: &Up) -> String {
         beside_us.filter(|path| path.exists()).map_or("relayer-consumer".into(), |path| path.display().to_string());
     let mut words = vec![program, "--redis-url".to_owned(), up.shared.redis_url().to_owned()];
     words.extend(up.history.mongo_url.iter().flat_map(|url| ["--mongo-url".to_owned(), url.expose().to_owned()]));
-    words.extend(config::given_flags::<Consumer>(&["redis_url", "mongo_url"]));
+    words.extend(config::given_flags::<Consumer>(&["redis_url", "mongo_url", "metrics_listen"]));
     words.iter().map(|word| quoted(&Mask::default().url(word))).collect::<Vec<_>>().join(" ")
 }

@@ -2,7 +2,7 @@
 
 use std::{collections::VecDeque, sync::Arc};
 
-use futures_util::{FutureExt, future::BoxFuture};
+use futures_util::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
 use http::StatusCode;
 use relayer_shared::{msgpack::NIL, pubsub::Topic};
 use tokio::time::Instant;
@@ -28,6 +28,8 @@ pub struct Session {
     unsent: Vec<Vec<u8>>,
     /// When it is closed, unless it has shown who it is by then.
     stranger_until: Option<Instant>,
+    /// Whom it has acted as. Their streams must not outlast their permissions.
+    users: Vec<Arc<User>>,
 }
 
 impl Session {
@@ -38,14 +40,17 @@ impl Session {
             streams: Streams::default(),
             puts: VecDeque::new(),
             unsent: Vec::new(),
+            users: Vec::new(),
         }
     }
 
     pub async fn run(mut self, mut transport: impl Transport) {
         let stopping = self.app.stopping.child_token();
         let (outbox, mut stopped) = (self.streams.outbox.clone(), std::pin::pin!(stopping.cancelled()));
-        let mut is_open = true;
+        let (mut is_open, mut revocations, mut watched) = (true, FuturesUnordered::new(), 0);
         while is_open {
+            revocations.extend(self.users[watched..].iter().map(|user| user.revoked.clone().cancelled_owned()));
+            watched = self.users.len();
             let under_way: usize = self.puts.iter().map(|(_, size)| size).sum();
             let stranger_until = self.stranger_until;
             let has_room = self.puts.len() < MOST_PUTS_UNDER_WAY && under_way < MOST_BYTES_UNDER_WAY;
@@ -53,6 +58,7 @@ impl Session {
                 incoming = transport.receive(), if has_room => is_open = self.take(incoming).await,
                 () = self.answer_puts(), if under_way > 0 => {}
                 bundle = outbox.next() => self.unsent.extend(self.streams.updates(&self.app, bundle).await),
+                Some(()) = revocations.next() => is_open = false,
                 () = &mut stopped => is_open = false,
                 () = reach(stranger_until) => is_open = false,
             }
@@ -110,8 +116,11 @@ impl Session {
 
     /// A PUT is answered later.
     async fn perform(&mut self, request: &Request<'_>, size: usize) -> Result<Option<Response<'static>>, Refusal> {
-        let user = self.app.users.identify_by_name(request.credentials()).ok_or(Refusal::Unauthorized)?;
+        let user = self.app.access.users.identify_by_name(request.credentials()).ok_or(Refusal::Unauthorized)?;
         self.stranger_until = None;
+        if !self.users.iter().any(|known| Arc::ptr_eq(known, &user)) {
+            self.users.push(user.clone());
+        }
         let path = request::path(request.path).map_err(|fault| Refusal::Invalid(format!("invalid PATH: {fault}")));
         if request.verb() != "PUT" {
             self.finish_puts().await;

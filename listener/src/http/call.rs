@@ -52,9 +52,9 @@ impl Call {
     }
 
     fn identify(&self, token: Option<&[u8]>) -> Result<Arc<User>, ApiError> {
-        if self.app.users.mode() == Mode::Local {
+        if self.app.access.users.mode() == Mode::Local {
             same_site::check(&self.headers, &[]).map_err(ApiError::Forbidden)?;
         }
-        self.app.users.identify(token).map_err(ApiError::Unauthorized)
+        self.app.access.users.identify(token).map_err(ApiError::Unauthorized)
     }
 }

@@ -83,10 +83,10 @@ fn calls(app: Arc<App>) -> impl Filter<Extract = (Call,), Error = warp::Rejectio
         })
 }
 
-/// The whole answer to a connection that is past the limit.
-pub fn refusal(reason: String) -> Vec<u8> {
-    let body = view::to_json(&ApiError::Unavailable(reason).body());
-    let head =
-        "HTTP/1.1 503 Service Unavailable\r\nretry-after: 1\r\nconnection: close\r\ncontent-type: application/json";
+/// The whole answer to a connection that is not served.
+pub fn refusal(status: http::StatusCode, reason: &str) -> Vec<u8> {
+    let body = view::to_json(&ApiError::invalid(reason).body());
+    let retry = if status.is_server_error() { "retry-after: 1\r\n" } else { "" };
+    let head = format!("HTTP/1.1 {status}\r\n{retry}connection: close\r\ncontent-type: application/json");
     [format!("{head}\r\ncontent-length: {}\r\n\r\n", body.len()).into_bytes(), body].concat()
 }

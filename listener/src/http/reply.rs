@@ -29,8 +29,12 @@ pub fn json_text(reservation: Option<Reservation>, text: Vec<u8>) -> Response {
         Some(reservation) => reservation.attach(text),
         None => text.into(),
     };
+    bytes("application/json", body)
+}
+
+pub fn bytes(content_type: &'static str, body: Bytes) -> Response {
     let mut response = Response::new(body.into());
-    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
     response.headers_mut().insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
     response
 }

@@ -9,6 +9,8 @@ use std::{
 use relayer_shared::store::LiveMessage;
 use tokio::sync::Notify;
 
+use crate::metrics::METRICS;
+
 /// Room for the largest batch that can be published at once, twice.
 const MOST_BYTES: usize = 24 << 20;
 /// A subscriber whose oldest message has waited this long has stalled, and may hold only this much.
@@ -69,6 +71,7 @@ impl Outbox {
             && let Some((tag, oldest)) = queue.pop()
         {
             let missed = queue.overtaken.get(&tag).map_or(0, |(_, missed)| missed + 1);
+            METRICS.dropped_updates.inc_by(missed.min(1));
             queue.overtaken.insert(tag, (oldest, missed));
         }
         self.filled.notify_one();

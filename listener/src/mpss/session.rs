@@ -2,6 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
+use futures_util::future::OptionFuture;
 use relayer_shared::{
     id::Id,
     pubsub::{Content, Message, Record, TopicFilter},
@@ -43,9 +44,11 @@ impl<'a> Session<'a> {
         let stopping = self.app.stopping.child_token();
         let deadline = self.app.deadline_for_strangers();
         loop {
+            let revoked = OptionFuture::from(self.user.as_ref().map(|user| user.revoked.cancelled()));
             let first = tokio::select! {
                 first = frames.next(reader) => first?,
                 () = reach(deadline), if self.user.is_none() => return Err("no message with a token came in time (--header-timeout)".to_owned()),
+                Some(()) = revoked => return Err("this user has been changed or removed; connect again".to_owned()),
                 () = stopping.cancelled() => None,
             };
             let Some(first) = first else { return Ok(()) };
@@ -89,7 +92,7 @@ impl<'a> Session<'a> {
     }
 
     fn identify(&self, token: Option<String>) -> Result<Arc<User>, String> {
-        self.app.users.identify(token.as_deref().map(str::as_bytes)).map_err(|unknown| match unknown {
+        self.app.access.users.identify(token.as_deref().map(str::as_bytes)).map_err(|unknown| match unknown {
             Unknown::NoToken => "the first message needs a token".to_owned(),
             other => other.to_string(),
         })

@@ -29,6 +29,7 @@ pub struct DeadFilter<'a> {
     pub owner: Option<&'a str>,
     pub topic: Option<&'a str>,
     pub lane: Option<Lane>,
+    pub error: Option<&'a str>,
     /// Times of death in Unix microseconds, both included. Letters come in the order from the first to the second.
     pub span: (i64, i64),
 }
@@ -88,7 +89,7 @@ impl Store {
             let (wanted, share) =
                 (limit - page.letters.len(), (DeadPage::MOST_BYTES - bytes).div_ceil(self.0.links.len()));
             let arguments = |command: &mut Cmd| {
-                let names = [filter.owner, filter.topic, filter.lane.as_ref().map(Lane::as_str)];
+                let names = [filter.owner, filter.topic, filter.lane.as_ref().map(Lane::as_str), filter.error];
                 command.arg(&names.map(Option::unwrap_or_default)).arg(from).arg(to);
                 command.arg(wanted).arg(share).arg(PREVIEW_BYTES);
             };

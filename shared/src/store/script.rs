@@ -33,6 +33,7 @@ scripts! {
     PULSE = "pulse" using [];
     READY = "pulse" using [], acknowledged;
     USAGE = "usage" using ["usage", "events"];
+    STATUS = "status" using ["ticket", "usage"];
     ENQUEUE = "enqueue" using ["ticket", "usage", "events", "lanes", "replay", "once"], acknowledged;
     CLAIM = "claim" using ["ticket", "usage", "events", "lanes", "channels", "gates", "room"];
     SETTLE = "settle" using ["ticket", "usage", "events", "lanes", "channels", "ends", "gates", "preview"];
@@ -52,6 +53,7 @@ scripts! {
     SCHEDULES_LIST = "schedules_list" using ["preview"];
     SCHEDULE_DELETE = "schedule_delete" using [], acknowledged;
     DEAD_LIST = "dead_list" using ["ticket", "usage", "preview"];
+    DEAD_CAUSES = "dead_causes" using ["ticket"];
     DEAD_TRIM = "dead_trim" using ["ticket", "usage", "events", "letters"];
     DEAD_PURGE = "dead_purge" using ["ticket", "usage", "events", "letters"], acknowledged;
     DEAD_REPLAY = "dead_replay" using ["ticket", "usage", "events", "lanes", "channels", "letters"], acknowledged;

@@ -30,6 +30,8 @@ pub struct Settlement {
 #[derive(Debug, PartialEq)]
 pub enum Verdict {
     Done,
+    /// Its channel is gone.
+    Cancelled,
     Retry(Millis),
     /// No attempt was made, and none is used up.
     Postpone(Millis),
@@ -42,9 +44,12 @@ impl Settlement {
         command.arg(&*self.token).arg(self.id.to_string());
         match &self.verdict {
             Verdict::Done => command.arg("done"),
+            Verdict::Cancelled => command.arg("cancelled"),
             Verdict::Retry(wait) => command.arg("retry").arg(wait.0),
             Verdict::Postpone(wait) => command.arg("postpone").arg(wait.0),
-            Verdict::Dead(outcome, topic) => command.arg("dead").arg(encode(outcome)).arg(topic),
+            Verdict::Dead(outcome, topic) => {
+                command.arg("dead").arg(encode(outcome)).arg(topic).arg(outcome.error.as_deref().unwrap_or_default())
+            }
         };
         if let Some(result) = &self.result {
             command.arg("result").arg(encode(result));

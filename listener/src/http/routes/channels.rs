@@ -76,7 +76,7 @@ fn decide(app: &App, user: &User, wanted: &ChannelBody, old: Option<&Channel>) -
         owner: old.map_or(&user.name, |old| &old.owner).clone(),
         signer: old.filter(|old| old.owner != user.name).map_or(user.signer, |old| old.signer),
         rate: wanted.rate,
-        mode: app.users.mode(),
+        mode: app.access.users.mode(),
         filters,
         conditions: wanted.conditions.clone(),
         capacity: wanted.capacity,
@@ -115,7 +115,7 @@ pub fn check_owner(user: &User, channel: &Channel) -> Result<(), ApiError> {
     }
 }
 
-pub fn key(topic: &[&str], name: &str) -> Result<ChannelKey, ApiError> {
+pub fn key(topic: &str, name: &str) -> Result<ChannelKey, ApiError> {
     Ok(ChannelKey { topic: super::topic_in_path(topic)?, name: channel_body::name(name).map_err(ApiError::invalid)? })
 }
 
@@ -130,14 +130,14 @@ pub async fn find(store: &Store, user: &User, key: &ChannelKey, is_in_doubt: boo
     check_owner(user, &channel).map(|()| channel)
 }
 
-pub async fn delete(call: &Call, topic: &[&str], name: &str) -> Answer {
+pub async fn delete(call: &Call, topic: &str, name: &str) -> Answer {
     let (store, user, key) = (&call.app.store, call.user()?, key(topic, name)?);
     while !store.set_channel(Some(&find(store, &user, &key, true).await?), None).await? {}
     Ok(reply::json(&json!({"ok": true})))
 }
 
 /// Of one topic or filter, if the path or the query names one.
-pub async fn list(call: &Call, topic: &[&str]) -> Answer {
+pub async fn list(call: &Call, topic: &str) -> Answer {
     let (app, user) = (&call.app, call.user()?);
     let query = Query::only(&call.query, &["topic", "limit", "cursor"])?;
     let topic: Option<TopicFilter> =

@@ -1,7 +1,8 @@
 use relayer_shared::{
     id::Id,
     moment,
-    store::{DeadFilter, DeadLetter, DeadPage, Found},
+    store::{Cause, DeadFilter, DeadLetter, DeadPage, Found},
+    view,
 };
 use serde_json::json;
 
@@ -12,7 +13,7 @@ use crate::{
     users::User,
 };
 
-const FILTERS: [&str; 4] = ["topic", "lane", "since", "until"];
+const FILTERS: [&str; 5] = ["topic", "lane", "error", "since", "until"];
 const LARGEST_STEP: usize = 1000;
 /// Later than any time of death, and still exact in Redis.
 const END_OF_TIME: i64 = 1 << 52;
@@ -39,6 +40,13 @@ pub async fn list(call: &Call) -> Answer {
         listing["cursor"] = cursor(rest).into();
     }
     Ok(reply::json_within(Some(reservation), &listing))
+}
+
+pub async fn causes(call: &Call) -> Answer {
+    let user = call.user()?;
+    let (causes, has_more) = call.app.store.causes_of_death(user.scope()).await?;
+    let view = |cause: Cause| json!({"error": cause.error, "lane": cause.lane, "count": cause.count, "latest": view::date(cause.latest / 1000)});
+    Ok(reply::json(&json!({"causes": causes.into_iter().map(view).collect::<Vec<_>>(), "more": has_more})))
 }
 
 pub async fn treat_one(call: &Call, id: &str, remedy: Remedy) -> Answer {
@@ -73,7 +81,7 @@ pub async fn treat_many(call: &Call, remedy: Remedy) -> Answer {
         return Err(ApiError::invalid("with no filter this would delete every dead letter; add ?all=true to do that"));
     }
     let _reservation = wait_for_memory(app.budget.reserve(2 * DeadPage::MOST_BYTES)).await?;
-    let everything = DeadFilter { owner: user.scope(), topic: None, lane: None, span: (END_OF_TIME, 0) };
+    let everything = DeadFilter { owner: user.scope(), topic: None, lane: None, error: None, span: (END_OF_TIME, 0) };
     let latest = app.store.dead_letters(&everything, 1).await?.letters.pop().map_or(0, |letter| letter.died);
     let filter = filter(&user, &query, |since, until| (since, until.unwrap_or(latest).min(latest).max(since)))?;
 
@@ -132,6 +140,7 @@ fn filter<'a>(
         owner: user.scope(),
         topic: query.text("topic")?,
         lane: query.text("lane")?.map(|name| lane_named(user, name)).transpose()?,
+        error: query.text("error")?,
         span: cursor.unwrap_or_else(|| span(since.map_or(0, micros), until.map(|until| micros(until) + 999))),
     })
 }

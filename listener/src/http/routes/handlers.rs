@@ -1,20 +1,17 @@
-use serde_json::json;
+use relayer_shared::store::HandlerStatus;
+use serde_json::{Value, json};
 
 use super::Answer;
 use crate::http::{ApiError, Call, reply};
 
 pub async fn list(call: &Call) -> Answer {
     call.admin()?;
-    let handlers = call.app.store.tidy_handlers().await?.into_iter().map(|handler| {
-        json!({
-            "name": handler.name,
-            "backlog": handler.backlog,
-            "lag_ms": handler.lag,
-            "dropped": handler.dropped,
-            "consumers": handler.consumers,
-        })
-    });
-    Ok(reply::json(&json!({"handlers": handlers.collect::<Vec<_>>()})))
+    let handlers: Vec<_> = call.app.store.tidy_handlers().await?.into_iter().map(view).collect();
+    Ok(reply::json(&json!({"handlers": handlers})))
+}
+
+pub fn view(HandlerStatus { name, backlog, lag, dropped, consumers }: HandlerStatus) -> Value {
+    json!({"name": name, "backlog": backlog, "lag_ms": lag, "dropped": dropped, "consumers": consumers})
 }
 
 pub async fn remove(call: &Call, name: &str) -> Answer {

@@ -25,7 +25,7 @@ const BRIEF_LEASE: Millis = Millis::seconds(10);
 /// Behind the hint that there are events.
 const POLL: Duration = Duration::from_secs(1);
 
-pub async fn poll(call: &Call, topic: &[&str], name: &str) -> Answer {
+pub async fn poll(call: &Call, topic: &str, name: &str) -> Answer {
     let (app, user, key) = (&call.app, call.user()?, channels::key(topic, name)?);
     let query = Query::only(&call.query, &["max", "wait", "lease"])?;
     let lease = query.within("lease", Millis(1)..=LONGEST_LEASE)?;
@@ -61,7 +61,7 @@ pub async fn poll(call: &Call, topic: &[&str], name: &str) -> Answer {
     }
 }
 
-pub async fn acknowledge(call: &Call, topic: &[&str], name: &str) -> Answer {
+pub async fn acknowledge(call: &Call, topic: &str, name: &str) -> Answer {
     let (store, user, key) = (&call.app.store, call.user()?, channels::key(topic, name)?);
     let body = call.read_body().await?;
     let mut fields =

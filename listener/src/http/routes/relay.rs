@@ -1,3 +1,5 @@
+use std::time::Instant;
+
 use bytes::Bytes;
 use futures_util::future::OptionFuture;
 use http::{Method, Version, header::LOCATION};
@@ -19,6 +21,7 @@ use crate::{
         policy_headers::{self, Stamp},
         reply,
     },
+    metrics::METRICS,
     users::User,
 };
 
@@ -46,7 +49,10 @@ pub async fn accept(call: &Call) -> Answer {
     let (wait, is_schedule) = (stamp.wait, matches!(stamp.start, Start::Ticks(_)));
     let job = new_job(call, &user, stamp, call.read_body().await?)?;
 
-    let (id, duplicate) = match (job.id, app.intake.enqueue(job).await?) {
+    let (id, asked) = (job.id, Instant::now());
+    let admission = app.intake.enqueue(job).await?;
+    METRICS.note_accepting(asked.elapsed());
+    let (id, duplicate) = match (id, admission) {
         (id, Admission::Accepted) => (id, false),
         (_, Admission::Repeat(Repeat::Same(first))) => (first.parse().map_err(|_| super::key_reused())?, true),
         (_, Admission::Repeat(Repeat::Different)) => return Err(super::key_reused()),
@@ -54,6 +60,8 @@ pub async fn accept(call: &Call) -> Answer {
             return Err(ApiError::Conflict("a user may have at most 10,000 schedules".to_owned()));
         }
     };
+
+    tracing::debug!(%id, traceparent = call.header("traceparent").and_then(|text| str::from_utf8(text.get(..55)?).ok()), duplicate, "accepted");
 
     // The job is accepted by now, so nothing that goes wrong with the wait may turn the answer into an error.
     let waited =
@@ -73,7 +81,7 @@ fn new_job(call: &Call, user: &User, stamp: Stamp, body: Bytes) -> Result<NewJob
     let job = Job {
         owner: user.name.clone(),
         signer: user.signer,
-        mode: call.app.users.mode(),
+        mode: call.app.access.users.mode(),
         topic: stamp.topic,
         method: call.method.to_string(),
         url: url.into(),

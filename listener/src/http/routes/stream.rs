@@ -2,6 +2,7 @@
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
+use futures_util::StreamExt;
 use http::{
     HeaderValue,
     header::{CACHE_CONTROL, CONTENT_TYPE},
@@ -19,8 +20,9 @@ use crate::{
 const HEARTBEAT: Duration = Duration::from_secs(15);
 const COMMENT: &[u8] = b":\n\n";
 
-pub async fn stream(call: &Call, filter: &[&str]) -> Answer {
-    let filters = call.user()?.topics.readable(&topic_in_path(filter)?).map_err(ApiError::Forbidden)?;
+pub async fn stream(call: &Call, filter: &str) -> Answer {
+    let user = call.user()?;
+    let filters = user.topics.readable(&topic_in_path(filter)?).map_err(ApiError::Forbidden)?;
     let outbox = Arc::new(Outbox::default());
     let mut subscription = call.app.hub.subscribe(outbox.clone(), 0).await?;
     subscription.extend(filters);
@@ -33,7 +35,8 @@ pub async fn stream(call: &Call, filter: &[&str]) -> Answer {
             stopping.run_until_cancelled(timeout(HEARTBEAT, outbox.next())).await?.map_or(COMMENT.to_vec(), text);
         Some((Ok(chunk), state))
     });
-    let mut response = warp::reply::stream(futures_util::StreamExt::chain(first, rest)).into_response();
+    let mut response =
+        warp::reply::stream(first.chain(rest).take_until(user.revoked.clone().cancelled_owned())).into_response();
     response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("text/event-stream"));
     response.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
     Ok(response)

@@ -12,7 +12,7 @@ const MOST_EXAMINED: usize = 20_000;
 const NAMES_A_TRIP: usize = 1000;
 const MOST_DUMPED: usize = 100;
 
-pub async fn last_event(call: &Call, topic: &[&str]) -> Answer {
+pub async fn last_event(call: &Call, topic: &str) -> Answer {
     let (app, user, topic): (_, _, Topic) = (&call.app, call.user()?, topic_in_path(topic)?);
     if !user.topics.read.has(topic.as_str()) {
         return Err(ApiError::Forbidden(lacking("read", topic.as_str())));
@@ -51,7 +51,7 @@ pub async fn list(call: &Call) -> Answer {
 }
 
 /// Removes its last event, and the channels on exactly this topic.
-pub async fn delete(call: &Call, topic: &[&str]) -> Answer {
+pub async fn delete(call: &Call, topic: &str) -> Answer {
     let (store, user, topic): (_, _, Topic) = (&call.app.store, call.user()?, topic_in_path(topic)?);
     if !user.topics.delete.has(topic.as_str()) {
         return Err(ApiError::Forbidden(lacking("delete", topic.as_str())));

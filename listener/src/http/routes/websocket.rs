@@ -22,7 +22,7 @@ pub fn is_wanted(call: &Call) -> bool {
 
 pub async fn upgrade(call: &Call) -> Answer {
     let app = call.app.clone();
-    if app.users.mode() == Mode::Local {
+    if app.access.users.mode() == Mode::Local {
         same_site::check(&call.headers, &app.settings.allow_origin)
             .map_err(|refusal| ApiError::Forbidden(format!("{refusal}, or --allow-origin")))?;
     }

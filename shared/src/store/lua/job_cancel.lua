@@ -25,7 +25,7 @@ if job.kind == KEPT then
   hint('ended', id)
 end
 if has_history(job.kind) then add_event(id, job.attempts, cancelled_change) end
-end_job(job)
+end_job(job, 'cancelled')
 write_ends()
 wake_if_waiting(job.lane)
 if channel_of(job.lane) then wake_if_waiting((string.gsub(job.lane, ANSWERS .. '$', ''))) end

@@ -2,19 +2,20 @@
 -- sets its retry timer or keeps it as a dead letter. A job that is not under the given lease is passed over, so a
 -- stale token or a repeated call settles nothing.
 -- Arguments: result lifetime in ms, then for each job: token, id, verdict, its parts, and `end`.
---   Verdicts: `done`; `retry` or `postpone` (which uses up no attempt) with a wait in ms; `dead` with the last outcome
---     and the topic.
+--   Verdicts: `done`; `cancelled`; `retry` or `postpone` (which uses up no attempt) with a wait in ms; `dead` with the
+--     last outcome, the topic and the error.
 --   Parts: `result` with an outcome; `job` with a new job that follows from this one; `parent` with an id and an
 --     outcome; `event` with a change; `refused`; `unreached`, after a transport failure.
 -- Returns how many jobs were passed over.
 local LETTER_OVERHEAD_BYTES, PREVIEW_BYTES = 600, 65536
+local WAYS = { done = 'delivered', cancelled = 'cancelled', dead = 'failed' }
 
 local result_ttl_ms = next_argument()
 
 local function next_settlement()
   local settlement = { token = next_argument(), id = next_argument(), verdict = next_argument() }
-  if settlement.verdict ~= 'done' then settlement.detail = next_argument() end
-  if settlement.verdict == 'dead' then settlement.topic = next_argument() end
+  if settlement.verdict ~= 'done' and settlement.verdict ~= 'cancelled' then settlement.detail = next_argument() end
+  if settlement.verdict == 'dead' then settlement.topic, settlement.error = next_argument(), next_argument() end
   local part = next_argument()
   while part ~= 'end' do
     if part == 'event' then
@@ -54,13 +55,15 @@ local function try_again(job, wait_ms)
   if job.kind == KEPT then update_result(job.id, 'state', 'retrying', 'attempts', job.attempts) end
 end
 
-local function bury(job, outcome, topic)
+local function bury(job, settlement)
+  local outcome = settlement.detail
   -- Times of death are unique, which makes them cursors for paging. Each partition has its own remainder.
   local latest = tonumber(redis.call('ZRANGE', keys.dead, -1, -1, 'WITHSCORES')[2]) or 0
   local earliest, partitions = math.max(now_us, latest + 1), redis.call('HGET', keys.format, 'partitions') or 1
   local died = whole(earliest + (string.match(prefix, '{(%d+)}') - earliest) % partitions)
   local bytes = job.bytes + #outcome + LETTER_OVERHEAD_BYTES
-  redis.call('HSET', letter_key(job.id), 'ticket', write_held(job), 'outcome', outcome, 'topic', topic, 'bytes', whole(bytes))
+  redis.call('HSET', letter_key(job.id), 'ticket', write_held(job), 'outcome', outcome, 'bytes', whole(bytes),
+    'topic', settlement.topic, 'error', settlement.error)
   redis.call('ZADD', keys.dead, died, job.id)
   redis.call('ZADD', owner_dead_key(owner_of(job.lane)), died, job.id)
   count_usage('dead', 1, bytes)
@@ -68,9 +71,9 @@ end
 
 local function finish(job, settlement)
   local is_dead = settlement.verdict == 'dead'
-  end_job(job, is_dead)
+  end_job(job, WAYS[settlement.verdict])
   if is_dead then
-    bury(job, settlement.detail, settlement.topic)
+    bury(job, settlement)
   elseif is_recording and job.bytes > 2 * PREVIEW_BYTES then
     -- Events show no more, and a backlog of them must not hold whole bodies.
     redis.call('SET', job_key(job.id), preview(job_key(job.id), PREVIEW_BYTES))

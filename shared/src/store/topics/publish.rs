@@ -7,6 +7,7 @@ use std::{
     time::Duration,
 };
 
+use prometheus_client::metrics::counter::Counter;
 use redis::Cmd;
 use tokio::time::{Instant, sleep, timeout_at};
 use tokio_util::sync::CancellationToken;
@@ -19,6 +20,7 @@ use crate::{
     event::{Change, EventKind},
     id::{Id, random_token},
     idempotency::{Once, Repeat},
+    metrics,
     outcome::Outcome,
     pubsub::{Channel, Message},
     store::{
@@ -44,6 +46,9 @@ static DROPPED: LazyLock<Vec<u8>> = LazyLock::new(|| {
         ..Change::new(EventKind::Cancelled)
     })
 });
+
+static PUBLISHED: LazyLock<Counter> =
+    LazyLock::new(|| metrics::register("published_events", "Events that this process published", Counter::default()));
 
 /// Messages that are published together or not at all.
 pub struct Publication {
@@ -97,6 +102,7 @@ pub struct Publisher {
 
 impl Publisher {
     pub fn start(store: Store) -> Self {
+        LazyLock::force(&PUBLISHED);
         let (line, batches) = batches::line(|publication: &Arc<Publication>| {
             publication.messages.iter().map(|message| message.record.bytes.len()).sum()
         });
@@ -276,10 +282,13 @@ impl Sender {
         } else {
             StoreError::Away("a channel vanished".to_owned())
         };
-        for (place, (routed, (_, reply))) in routed.iter().zip(waiting.drain(..routed.len())).enumerate() {
+        for (place, (routed, (publication, reply))) in routed.iter().zip(waiting.drain(..routed.len())).enumerate() {
             let verdict = match refusals.iter().find(|(refused, ..)| *refused == place) {
                 None if routed.is_too_large() => Err(PublishError::TooManyCopies),
-                None => Ok(()),
+                None => {
+                    PUBLISHED.inc_by(publication.messages.len() as u64);
+                    Ok(())
+                }
                 Some((_, reason, first_use)) if reason == "repeat" => {
                     Err(PublishError::Repeat(routed.repeat(first_use)))
                 }

@@ -16,7 +16,7 @@ local function drop_job(channel, cancelled_change)
     local job = read_ticket(redis.call('LPOP', lane_key(channel.lane)) .. ' ' .. channel.lane)
     if redis.call('SREM', keys.cancelled, job.id) == 0 then
       if has_history(job.kind) then add_event(job.id, job.attempts, cancelled_change) end
-      end_job(job)
+      end_job(job, 'cancelled')
       return job.bytes
     end
   end
@@ -34,5 +34,8 @@ local function drop_oldest(channel, is_over, cancelled_change)
     channel.depth, channel.bytes, dropped = channel.depth - 1, channel.bytes - bytes, dropped + 1
     if not channel.lane then count_in_channel(channel.id, -1, -bytes) end
   end
-  if dropped > 0 then redis.call('HINCRBY', channel_key(channel.id), 'dropped', dropped) end
+  if dropped > 0 then
+    redis.call('HINCRBY', channel_key(channel.id), 'dropped', dropped)
+    redis.call('HINCRBY', keys.totals, 'dropped', dropped)
+  end
 end

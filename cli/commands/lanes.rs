@@ -1,0 +1,84 @@
+use std::time::Duration;
+
+use http::Method;
+use serde_json::{Value, json};
+
+use crate::{
+    client::{Client, given},
+    config::ONE_CALL,
+    terminal::{age, cell, table},
+};
+
+#[derive(clap::Args)]
+#[command(next_help_heading = ONE_CALL)]
+pub struct Lanes {
+    #[command(subcommand)]
+    action: Option<Action>,
+    /// The most to list
+    #[arg(long, default_value = "1000", value_name = "COUNT")]
+    limit: usize,
+    #[command(flatten)]
+    client: Client,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Start no more of a lane's jobs. Those in flight finish
+    Pause { lane: String },
+    /// End a pause
+    Resume { lane: String },
+    /// Cap a lane, whatever its callers ask for
+    #[command(next_help_heading = ONE_CALL)]
+    Limit {
+        lane: String,
+        /// Such as 10/s, or none
+        #[arg(long, required_unless_present = "concurrency")]
+        rate: Option<String>,
+        /// The most in flight, or none
+        #[arg(long, value_name = "COUNT")]
+        concurrency: Option<String>,
+    },
+}
+
+impl Lanes {
+    pub async fn run(&self) -> anyhow::Result<()> {
+        let client = &self.client;
+        let answer = match &self.action {
+            None => {
+                let lanes = client.collect(&["lanes"], &[], "lanes", self.limit).await?;
+                client.print_list("lanes", lanes, "No lane has unfinished jobs or limits.", listing);
+                return Ok(());
+            }
+            Some(Action::Pause { lane }) => client.call(Method::POST, &["lanes", lane, "pause"], &[]).await?,
+            Some(Action::Resume { lane }) => client.call(Method::POST, &["lanes", lane, "resume"], &[]).await?,
+            Some(Action::Limit { lane, rate, concurrency }) => {
+                let limit = |(name, value): (&str, &str)| {
+                    (name.to_owned(), json!((!value.trim().eq_ignore_ascii_case("none")).then_some(value)))
+                };
+                let limits: Value =
+                    given(&[("rate", rate), ("concurrency", concurrency)]).into_iter().map(limit).collect();
+                let request = client.request(Method::PUT, &["lanes", lane], &[]).await?;
+                client.ask(request.body(limits.to_string()), Duration::ZERO).await?
+            }
+        };
+        client.print(&answer, |answer| listing(std::slice::from_ref(&answer["lane"])));
+        Ok(())
+    }
+}
+
+fn listing(lanes: &[Value]) -> String {
+    let row = |lane: &Value| {
+        let [name, state, depth, in_flight] = ["name", "state", "depth", "in_flight"].map(|field| cell(&lane[field]));
+        [name, state, depth, in_flight, age(&lane["oldest_age_ms"]), limits(lane), limits(&lane["limits"])]
+    };
+    table(["LANE", "STATE", "DEPTH", "IN FLIGHT", "OLDEST", "CALLERS ASK", "ADMIN'S CAP"], lanes.iter().map(row))
+}
+
+fn limits(of: &Value) -> String {
+    let parts = [
+        of["rate"].as_str().map(str::to_owned),
+        of["concurrency"].as_u64().map(|count| format!("{count} at once")),
+        (of["ordered"] == true).then(|| "ordered".to_owned()),
+    ];
+    parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
+}

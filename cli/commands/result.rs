@@ -1,0 +1,72 @@
+use anyhow::{bail, ensure};
+use http::Method;
+use relayer_shared::{id::Id, units::Millis};
+use serde_json::Value;
+
+use crate::{
+    client::{Client, Refusal, given},
+    config::ONE_CALL,
+    terminal::{cell, escaped, escaped_lines},
+};
+
+#[derive(clap::Args)]
+#[command(next_help_heading = ONE_CALL)]
+pub struct ResultOf {
+    /// The job's id
+    id: Id,
+    /// Wait this long for the job to end
+    #[arg(long, value_name = "DURATION")]
+    wait: Option<Millis>,
+    #[command(flatten)]
+    client: Client,
+}
+
+impl ResultOf {
+    pub async fn run(&self) -> anyhow::Result<()> {
+        show(&self.client, &read(&self.client, &self.id.to_string(), self.wait).await?, self.wait.is_some())
+    }
+}
+
+/// A job that keeps no result can still be seen while it is unfinished or dead.
+pub async fn read(client: &Client, id: &str, wait: Option<Millis>) -> anyhow::Result<Value> {
+    let text = wait.map(|wait| wait.to_string());
+    let request = client.request(Method::GET, &["response", id], &given(&[("wait", &text)])).await?;
+    match client.ask(request, wait.unwrap_or_default().duration()).await {
+        Err(error) if error.downcast_ref::<Refusal>().is_some_and(|refusal| refusal.status == 404) => {
+            client.call(Method::GET, &["jobs", id], &[]).await.or(Err(error))
+        }
+        result => result,
+    }
+}
+
+pub fn show(client: &Client, result: &Value, must_have_ended: bool) -> anyhow::Result<()> {
+    client.print(result, for_people);
+    match result["state"].as_str().unwrap_or_default() {
+        "completed" => {}
+        "error" => bail!("the job failed"),
+        "cancelled" => bail!("the job was cancelled"),
+        _ => ensure!(!must_have_ended, "the job has not ended yet"),
+    }
+    Ok(())
+}
+
+fn for_people(result: &Value) -> String {
+    let facts = [
+        ("id", "id"),
+        ("state", "state"),
+        ("attempts", "attempts"),
+        ("next_attempt", "next attempt"),
+        ("error", "error"),
+        ("statusCode", "status"),
+        ("callback_status", "callback"),
+        ("callback_err", "callback"),
+        ("encoding", "body in"),
+        ("truncated", "body is cut"),
+    ];
+    let known = facts.into_iter().filter(|(field, _)| !result[field].is_null());
+    let facts: Vec<_> = known.map(|(field, title)| format!("{title:<14}{}", escaped(&cell(&result[field])))).collect();
+    let headers = result["headers"].as_object().into_iter().flatten();
+    let headers: Vec<_> = headers.map(|(name, value)| escaped(&format!("{name}: {}", cell(value)))).collect();
+    let parts = [facts.join("\n"), headers.join("\n"), escaped_lines(&cell(&result["body"]))];
+    parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n\n")
+}

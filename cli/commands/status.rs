@@ -1,0 +1,50 @@
+use anyhow::ensure;
+use http::Method;
+use serde_json::Value;
+
+use super::handlers;
+use crate::{
+    client::Client,
+    terminal::{age, cell, escaped},
+};
+
+#[derive(clap::Args)]
+pub struct Status {
+    #[command(flatten)]
+    client: Client,
+}
+
+impl Status {
+    pub async fn run(&self) -> anyhow::Result<()> {
+        let status = self.client.call(Method::GET, &["status"], &[]).await?;
+        self.client.print(&status, for_people);
+        ensure!(status["consumers"] != 0, "no consumer is running, so nothing is delivered");
+        ensure!(status["redis_memory_share"].as_f64() <= Some(0.75), "Redis is so full that new work is refused");
+        Ok(())
+    }
+
+    pub async fn check_health(&self) -> anyhow::Result<()> {
+        self.client.print(&self.client.call(Method::GET, &["readyz"], &[]).await?, |_| "Ready.".to_owned());
+        Ok(())
+    }
+}
+
+fn for_people(status: &Value) -> String {
+    let title = escaped(&format!("Relayer {}, as {}", cell(&status["version"]), cell(&status["user"])));
+    if status["admin"] != true {
+        return format!("{title}\nTotals are for admins. `relayer lanes` and `relayer dead` show your own jobs.");
+    }
+    let advice = if status["dead_letters"] == 0 { "" } else { "; `relayer dead` says why" };
+    let rows = [
+        ("consumers", cell(&status["consumers"])),
+        ("backlog", format!("{}; the oldest has waited {}", status["backlog"], age(&status["oldest_age_ms"]))),
+        ("dead letters", format!("{}{advice}", status["dead_letters"])),
+        (
+            "so far",
+            format!("{} accepted, {} delivered, {} failed", status["accepted"], status["delivered"], status["failed"]),
+        ),
+        ("Redis", format!("{:.0}% full", 100.0 * status["redis_memory_share"].as_f64().unwrap_or(0.0))),
+    ];
+    let rows = rows.map(|(name, text)| format!("{name:<14}{text}")).join("\n");
+    format!("{title}\n\n{rows}\n\n{}", handlers::listing(status))
+}

@@ -1,0 +1,9 @@
+import js from "@eslint/js";
+import globals from "globals";
+
+export default [
+  { ignores: ["target", ".tools"] },
+  js.configs.recommended,
+  { files: ["listener/ui/**", "tests/browser/**"], languageOptions: { globals: globals.browser } },
+  { files: ["bench/**", "tests/browser/**"], languageOptions: { globals: globals.node } },
+];

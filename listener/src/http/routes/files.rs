@@ -1,0 +1,51 @@
+//! What is built into the binary: the dashboard, and the API's description. Neither holds any data, so neither needs a token.
+
+use http::{
+    HeaderValue, StatusCode,
+    header::{CACHE_CONTROL, CONTENT_SECURITY_POLICY, LOCATION, REFERRER_POLICY},
+};
+use warp::reply::Response;
+
+use super::Answer;
+use crate::http::{ApiError, Call, reply};
+
+pub const DESCRIPTION: &str = include_str!("../../../openapi.json");
+
+const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
+                      base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'";
+
+macro_rules! files {
+    ($($name:literal)*) => { &[$(($name, include_str!(concat!("../../../ui/", $name)))),*] };
+}
+
+const DASHBOARD: &[(&str, &str)] = files! {
+    "index.html" "style.css" "icon.svg" "main.js" "api.js" "dom.js" "format.js" "live.js" "chart.js" "graph.js" "stream.js"
+    "overview.js" "jobs.js" "job.js" "send.js" "lanes.js" "dead.js" "schedules.js" "topics.js" "resources.js"
+};
+
+pub async fn description() -> Answer {
+    Ok(reply::bytes("application/json", DESCRIPTION.into()))
+}
+
+pub async fn dashboard(call: &Call, name: Option<&str>) -> Answer {
+    // Its links are relative, so that it also works below a proxy's prefix.
+    if name.is_none() && !call.path.as_str().ends_with('/') {
+        let mut response = Response::default();
+        *response.status_mut() = StatusCode::TEMPORARY_REDIRECT;
+        response.headers_mut().insert(LOCATION, HeaderValue::from_static("ui/"));
+        return Ok(response);
+    }
+    let found = DASHBOARD.iter().find(|(known, _)| *known == name.unwrap_or("index.html"));
+    let (name, text) =
+        found.ok_or_else(|| ApiError::NotFound("the dashboard has no such file; it starts at /ui".to_owned()))?;
+    let content_type = match name.rsplit('.').next() {
+        Some("html") => "text/html; charset=utf-8",
+        Some("css") => "text/css; charset=utf-8",
+        Some("svg") => "image/svg+xml",
+        _ => "text/javascript; charset=utf-8",
+    };
+    let mut response = reply::bytes(content_type, (*text).into());
+    let headers = [(CONTENT_SECURITY_POLICY, POLICY), (CACHE_CONTROL, "no-cache"), (REFERRER_POLICY, "no-referrer")];
+    response.headers_mut().extend(headers.map(|(name, value)| (name, HeaderValue::from_static(value))));
+    Ok(response)
+}

@@ -1,0 +1,53 @@
+// Numbers, times and errors as people read them.
+
+import { h } from "./dom.js";
+
+/** @param {number} number */
+export const count = (number) => number.toLocaleString();
+
+/** @param {number} number */
+export const brief = (number) => number.toLocaleString(undefined, { notation: "compact", maximumFractionDigits: 1 });
+
+/** @param {number} number @param {string} noun */
+export const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
+
+/** @param {number} millis */
+export function age(millis) {
+  const seconds = Math.round(millis / 1000);
+  if (seconds < 120) return `${seconds}s`;
+  return seconds < 7200 ? `${Math.floor(seconds / 60)}m` : `${Math.floor(seconds / 3600)}h`;
+}
+
+/** In the viewer's zone, and with its day unless that is today. @param {string | undefined} text */
+export function time(text) {
+  if (!text) return null;
+  const date = new Date(text);
+  const day = date.toDateString() === new Date().toDateString() ? undefined : "medium";
+  return h(
+    "time",
+    { datetime: text, title: text },
+    date.toLocaleString(undefined, { dateStyle: day, timeStyle: "medium" }),
+  );
+}
+
+/** @param {string | undefined} topic */
+export const topicOf = (topic) => (topic === "undefined" ? "" : topic);
+
+/** @type {[start: string, meaning: string][]} */
+const MEANINGS = [
+  ["ENOTFOUND", "The target's name does not resolve."],
+  ["ECONNREFUSED", "Nothing listens at the target's address."],
+  ["ECONNRESET", "The target hung up before it had answered."],
+  ["ETIMEDOUT", "The target did not answer in time."],
+  ["EHOSTUNREACH", "There is no route to the target."],
+  ["CERT_", "The target's certificate was not accepted."],
+  ["EPROTO", "The target does not speak the protocol of its URL."],
+  ["Not relayed request", "The target answered with this status."],
+  ["blocked target", "Consumers may not reach this address; see --allow-target."],
+];
+
+/** @param {string | undefined} error */
+export function explained(error) {
+  const meaning = MEANINGS.find(([start]) => error?.startsWith(start))?.[1];
+  return error && [h("div", { class: "mono" }, error), meaning && h("div", { class: "soft" }, meaning)];
+}

@@ -1,0 +1,37 @@
+use std::time::Duration;
+
+use crate::harness::*;
+
+/// The stories are in `browser/dashboard.test.js`.
+#[tokio::test(flavor = "multi_thread")]
+async fn every_page_works_in_chromium() {
+    let (mongo, users) = (Mongo::start().await, File::with("[[users]]\nname = 'shop'\ntoken = 'shop-token'"));
+    let system = mongo.system(&["--token", "admin", "--config", users.path()], &["--allow-target", "127.0.0.1"]).await;
+    let target =
+        Target::scripted(|request| Act::body([request.header("x-shop").as_bytes(), &request.body].join(&b' '))).await;
+    let flaky = Target::scripted(|request| if request.attempt == 1 { Act::HangUp } else { Act::status(200) }).await;
+    system.api.with_token("admin").beacon().await.ok("POST", "beacon/display", 0).await;
+
+    let mut node = tokio::process::Command::new("node");
+    node.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/browser/dashboard.test.js")).kill_on_drop(true);
+    node.envs([
+        ("LISTENER", &format!("http://{}", system.api.address)),
+        ("TARGET", &target.url),
+        ("FLAKY", &flaky.url),
+    ]);
+    let output = tokio::time::timeout(Duration::from_secs(600), node.output()).await.unwrap().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&[output.stdout, output.stderr].concat()));
+    assert_eq!(flaky.count(), 6);
+}
+
+#[tokio::test]
+async fn its_files_need_no_token_and_allow_no_other_source() {
+    let system = System::with(&["--token", "t"], &[]).await;
+    let get =
+        async |path: &str| system.api.raw(format!("GET {path} HTTP/1.1\r\nHost: x\r\nConnection: close\r\n\r\n")).await;
+    assert_contains(&get("/ui").await, "location: ui/");
+    assert_contains(&get("/ui/").await, "content-security-policy: default-src 'none'; script-src 'self';");
+    assert_contains(&get("/ui/..%2FCargo.toml").await, "404 Not Found");
+    assert_eq!(system.api.get("/openapi.json").await.ok()["info"]["version"], env!("CARGO_PKG_VERSION"));
+    system.api.get("/status").await.errors(401);
+}
