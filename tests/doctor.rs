@@ -29,3 +29,13 @@ async fn each_fault_says_what_to_change() {
     let away = format!("redis://127.0.0.1:{}", free_port());
     assert_contains(&Process::refusal(RELAYER, &["doctor", "--redis-url", &away]).await, "refused");
 }
+
+#[tokio::test]
+async fn on_a_cluster_it_looks_at_replicas_and_writes_nothing() {
+    let redis = Redis::cluster(1, false).await;
+    redis.servers[4].call::<()>(&["CONFIG", "SET", "maxmemory-policy", "allkeys-lru"]);
+    let output = Process::refusal(RELAYER, &["doctor", "--redis-url", &redis.relayer_url]).await;
+    assert_contains(&output, &format!(":{}: allkeys-lru can delete", redis.servers[4].port));
+    assert_eq!(output.matches("every write waits for 1").count(), 3);
+    assert!(redis.primaries().all(|server| server.call::<u32>(&["DBSIZE"]) == 0));
+}

@@ -46,7 +46,12 @@ async fn a_primary_that_dies_ahead_of_its_replica_takes_nothing_accepted_along()
 
 #[tokio::test]
 async fn a_primary_that_vanishes_with_its_sockets_open_is_left() {
-    loses_nothing_when_the_primary_gets(Signal::STOP, Redis::watched(false).await).await;
+    // Told of one sentinel, it must find the others to have a majority.
+    let mut group = Redis::watched(false).await;
+    for other in &group.sentinels[1..] {
+        group.relayer_url = group.relayer_url.replace(&format!(",127.0.0.1:{}", other.port), "");
+    }
+    loses_nothing_when_the_primary_gets(Signal::STOP, group).await;
 }
 
 #[tokio::test]

@@ -154,3 +154,22 @@ async fn a_listener_holds_ten_thousand_idle_or_slow_connections_and_still_serves
         assert_eq!(&status, b"HTTP/1.1 200");
     }
 }
+
+#[tokio::test]
+async fn strangers_who_stall_leave_users_their_memory() {
+    let system = System::with(
+        &["--token", "admin", "--max-buffered", "4MiB", "--header-timeout", "1h", "--body-timeout", "1h"],
+        &[],
+    )
+    .await;
+    let (api, mut held) = (system.api.with_token("admin"), Vec::new());
+    let mut user = api.beacon().await;
+    user.ok("POST", "t", 0).await;
+    for (address, beginning) in beginnings(&api, 900_000).iter().cycle().take(12) {
+        let mut stream = TcpStream::connect(address).await.unwrap();
+        stream.write_all(&[&beginning[..], &[b'x'; 70_000]].concat()).await.unwrap();
+        held.push(stream);
+    }
+    user.ok("PUT", "t", "x".repeat(900_000)).await;
+    api.offer(&closed_url(), &[], vec![0; 1 << 20]).await.ok();
+}

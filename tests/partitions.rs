@@ -142,3 +142,26 @@ async fn a_wrong_count_or_kind_of_url_is_refused_and_marks_nothing() {
     let marks = |server: &Server| server.call::<Vec<String>>(&["KEYS", "*:format"]).len();
     assert_eq!(system.redis.primaries().map(marks).sum::<usize>(), 16);
 }
+
+#[tokio::test]
+async fn backups_of_its_primaries_restore_into_another_cluster() {
+    let ((old, new), target) = (tokio::join!(Redis::cluster(0, false), Redis::cluster(0, false)), Target::ok().await);
+    let (_listener, api) = old.listener(&[]).await;
+    let ids = spread(&api, &target.url, &[]).await;
+    for primary in &old.servers {
+        let folder = tempfile::TempDir::new().unwrap();
+        let (backup, folder) = (folder.path().join("dump.rdb"), folder.path().to_str().unwrap());
+        assert!(
+            Process::spawn("redis-cli", &["-u", &primary.url, "--rdb", backup.to_str().unwrap()])
+                .exit()
+                .await
+                .success()
+        );
+        let source = Redis::single(&["--appendonly", "no", "--dir", folder]).await;
+        let import =
+            format!("--cluster import 127.0.0.1:{} --cluster-from 127.0.0.1:{} --cluster-copy", new.port, source.port);
+        assert!(Process::spawn("redis-cli", &import.split(' ').collect::<Vec<_>>()).exit().await.success());
+    }
+    let _consumer = new.consumer(&[]).await;
+    until("all has arrived", async || target.ids() == ids.iter().cloned().collect()).await;
+}

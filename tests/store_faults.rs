@@ -217,8 +217,17 @@ async fn a_backup_restores_its_waiting_and_leased_jobs() {
     drop(system);
 
     target.release();
-    let restored = Redis::single(&["--appendonly", "no", "--dir", folder.path().to_str().unwrap()]).await;
-    restored.call::<()>(&["CONFIG", "SET", "appendonly", "yes"]);
+    let source = Redis::single(&["--appendonly", "no", "--dir", folder.path().to_str().unwrap()]).await;
+    let mut restored = Redis::single(&[]).await;
+    restored.call::<()>(&["REPLICAOF", "127.0.0.1", &source.port.to_string()]);
+    let has_copy = || {
+        ["link_status:up", "aof_rewrite_in_progress:0", "aof_rewrite_scheduled:0"]
+            .iter()
+            .all(|sign| restored.says(&["INFO"], sign))
+    };
+    until("it has the copy on disk", async || has_copy()).await;
+    restored.call::<()>(&["REPLICAOF", "NO", "ONE"]);
+    restored.restart().await;
     let system = System::on(restored, &[], &["--lease", "1s"]).await;
     for id in ids {
         assert_eq!(system.api.result(&id).await["state"], "completed");

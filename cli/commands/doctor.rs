@@ -2,7 +2,7 @@
 
 use anyhow::ensure;
 use relayer_handlers::mongo::Database;
-use relayer_shared::store::{Checkup, Store};
+use relayer_shared::store::{Checkup, ServerFacts, Store, StoreError};
 use rustix::process::{Resource, getrlimit};
 
 use crate::terminal::{print, table};
@@ -29,8 +29,7 @@ use Finding::{Fault, Fine, Warning};
 
 impl Doctor {
     pub async fn run(&self) -> anyhow::Result<()> {
-        let mut findings =
-            self.redis().await.unwrap_or_else(|fault| vec![("Redis", Fault(format!("{fault}; check --redis-url")))]);
+        let mut findings = self.redis().await.unwrap_or_else(|fault| vec![("Redis", Fault(format!("{fault}")))]);
         findings.extend([("MongoDB", self.mongo().await), ("open files", open_files())]);
         let has_fault = findings.iter().any(|(_, finding)| matches!(finding, Fault(_)));
         let row = |(subject, finding): (&str, _)| match finding {
@@ -44,17 +43,25 @@ impl Doctor {
     }
 
     async fn redis(&self) -> anyhow::Result<Vec<(&'static str, Finding)>> {
-        let primaries = Store::open(&self.shared, &[], Vec::new()).await?.checkup().await?;
+        let primaries = Store::checkup(&self.shared).await?;
         let mut findings = Vec::new();
         for checkup in &primaries {
-            let Checkup { version, address, partitions, .. } = checkup;
+            let Checkup { primary, address, partitions, usage, .. } = checkup;
             let share = if *partitions > 1 { format!(", with {partitions} partitions") } else { String::new() };
             findings.extend([
-                ("Redis", Fine(format!("version {version} at {address}{share}"))),
-                ("persistence", persistence(checkup)),
-                ("memory", memory(checkup)),
+                ("Redis", Fine(format!("version {} at {address}{share}", primary.version))),
+                ("persistence", persistence(primary)),
+                (
+                    "memory",
+                    if usage.takes_new_work() {
+                        memory(primary)
+                    } else {
+                        Fault(format!("new work is refused; raise `maxmemory`. {usage}"))
+                    },
+                ),
                 ("replicas", replicas(checkup)),
             ]);
+            findings.extend(checkup.replicas.iter().flat_map(|(address, facts)| of_replica(address, facts)));
         }
         let consumers = match primaries.iter().map(|checkup| checkup.consumers).min().unwrap_or(0) {
             0 => Fault(format!("none is running in the namespace {}; start relayer-consumer", self.shared.namespace)),
@@ -80,7 +87,7 @@ impl Doctor {
     }
 }
 
-fn persistence(checkup: &Checkup) -> Finding {
+fn persistence(checkup: &ServerFacts) -> Finding {
     match checkup.fsync_policy.as_deref() {
         _ if !checkup.has_append_only_file => {
             Fault("a crash of Redis loses accepted jobs; set `appendonly yes`".to_owned())
@@ -91,9 +98,9 @@ fn persistence(checkup: &Checkup) -> Finding {
     }
 }
 
-fn memory(Checkup { usage, eviction_policy, has_memory_limit, .. }: &Checkup) -> Finding {
-    if !usage.takes_new_work() {
-        Fault(format!("new work is refused; raise `maxmemory`. {usage}"))
+fn memory(ServerFacts { eviction_policy, has_memory_limit, .. }: &ServerFacts) -> Finding {
+    if eviction_policy.starts_with("allkeys") {
+        Fault(format!("{eviction_policy} can delete accepted jobs; set `maxmemory-policy noeviction`"))
     } else if eviction_policy != "noeviction" {
         Warning(format!("{eviction_policy} can evict results early; set `maxmemory-policy noeviction`"))
     } else if !has_memory_limit {
@@ -104,16 +111,33 @@ fn memory(Checkup { usage, eviction_policy, has_memory_limit, .. }: &Checkup) ->
 }
 
 fn replicas(checkup: &Checkup) -> Finding {
-    match (checkup.replicas_connected, checkup.replicas_needed) {
+    match (checkup.primary.replicas_connected, checkup.replicas_needed) {
+        (0, 0) if checkup.could_fail_over => {
+            Warning("none is connected, so there can be no failover; start one".to_owned())
+        }
         (0, 0) => Fine("none, so the data is on one machine".to_owned()),
         (connected, 0) => Warning(format!(
             "{connected} connected and none awaited, so a failover can lose accepted jobs; set --min-replicas"
         )),
         (connected, needed) if connected < needed => Fault(format!(
-            "{connected} connected of {needed} needed, so new work is refused; start one, or lower --min-replicas"
+            "{connected} connected of {needed} needed, so new work is refused; start one, or lower --min-replicas if it is set"
         )),
         (connected, needed) => Fine(format!("{connected} connected, and every write waits for {needed}")),
     }
+}
+
+/// It is mentioned only if it would make a poor primary.
+fn of_replica(address: &str, facts: &Result<ServerFacts, StoreError>) -> Vec<(&'static str, Finding)> {
+    let findings = match facts {
+        Ok(facts) => vec![persistence(facts), memory(facts)],
+        Err(fault) => vec![Warning(fault.to_string())],
+    };
+    let located = |finding| match finding {
+        Fine(_) => None,
+        Warning(text) => Some(("replica", Warning(format!("{address}: {text}")))),
+        Fault(text) => Some(("replica", Fault(format!("{address}: {text}")))),
+    };
+    findings.into_iter().filter_map(located).collect()
 }
 
 fn open_files() -> Finding {

@@ -82,6 +82,9 @@ impl Feeder {
                 closing.run_until_cancelled(timeout_at(poll_at, events.hinted())).await;
                 continue;
             };
+            if self.store.is_held_up(partition) {
+                continue;
+            }
             self.turn.partition = partition;
             match self.feed_batch().await {
                 Ok(false) => {}

@@ -21,7 +21,7 @@ pub async fn run(store: Store, settings: Settings) {
     loop {
         let _ = store.save_values().await;
         let mut dropped = 0;
-        for partition in store.partitions().all() {
+        for partition in store.partitions().all().filter(|partition| !store.is_held_up(*partition)) {
             let Ok(count) =
                 store.trim_dead_letters(partition, settings.dead_ttl, settings.max_dead, &mut dead_bytes).await
             else {

@@ -45,6 +45,8 @@ struct App {
     hub: Hub,
     history: Option<Database>,
     budget: Budget,
+    /// For a live connection's first message, which has its credentials inside.
+    budget_of_strangers: Budget,
     mask: Mask,
     result_ttl: Millis,
     stopping: CancellationToken,
@@ -53,8 +55,9 @@ struct App {
 }
 
 impl App {
+    /// Give it `budget` once it has shown who it is.
     fn metered<S>(&self, stream: S) -> Metered<S> {
-        Metered::new(stream, &self.budget, self.settings.body_timeout)
+        Metered::new(stream, &self.budget_of_strangers, self.settings.body_timeout)
     }
 
     /// In shared mode a live connection must show its credentials in time, or strangers could take every place.
@@ -122,6 +125,7 @@ impl Listener {
             store,
             history,
             budget: Budget::new(shared.max_buffered.0),
+            budget_of_strangers: Budget::new(shared.max_buffered.0 / 8),
             mask: shared.mask(),
             result_ttl: shared.result_ttl,
             stopping,

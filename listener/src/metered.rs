@@ -24,7 +24,7 @@ use crate::frames::LARGEST_MESSAGE;
 pub struct Metered<S> {
     pub stream: S,
     pub patience: Millis,
-    budget: Budget,
+    pub budget: Budget,
     /// Read, and not yet part of a whole message.
     unfinished: usize,
     large: Option<Large>,

@@ -39,7 +39,7 @@ export const svg = (tag, attributes, ...children) =>
 export const href = (page, query = {}) => `#/${page}${queryText(query)}`;
 
 /** @param {Child} text */
-export const mono = (text) => h("span", { class: "mono" }, text);
+export const mono = (text) => text && h("span", { class: "mono" }, text);
 
 /** @param {Child} text */
 export const soft = (text) => h("span", { class: "soft" }, text);
@@ -163,7 +163,7 @@ export function form(submit, ...children) {
 
 /** @param {HTMLElement} message */
 function notify(message) {
-  document.querySelector("#notices")?.append(message);
+  document.querySelector("#notices")?.replaceChildren(message);
   setTimeout(() => message.remove(), 6000);
 }
 

@@ -5,7 +5,7 @@ import { count } from "./format.js";
 
 /** @typedef {{ from: string, to: string, label: string, tone: string }} Edge */
 
-const [WIDTH, HEIGHT, GAP_X, GAP_Y] = [160, 34, 150, 30];
+const [WIDTH, HEIGHT, GAP_X, GAP_Y] = [124, 34, 88, 30];
 const MOST_EDGES = 60;
 
 /** By MQTT's rules. @param {string} filter @param {string} topic */
@@ -19,7 +19,7 @@ function matches(filter, topic) {
 /** @param {import("./topics.js").Channel[]} channels @returns {Edge[]} */
 function edgesOf(channels) {
   const hops = channels.flatMap(({ topic, channel, type, to, depth }) => {
-    const label = `${short(channel, 12)}${depth ? ` · ${count(depth)}` : ""}`;
+    const label = `${short(channel, 11)}${depth ? ` · ${count(depth)}` : ""}`;
     return to ? [{ from: topic, to, label, tone: type === "push" ? "accent" : "good" }] : [];
   });
   const [sources, ends] = [new Set(hops.map(({ from }) => from)), new Set(hops.map(({ to }) => to))];
@@ -89,7 +89,7 @@ export function graph(channels) {
       {},
       svg("title", {}, topic),
       svg("rect", { x, y, width: WIDTH, height: HEIGHT, rx: 8 }),
-      svg("text", { x: x + WIDTH / 2, y: y + HEIGHT / 2 + 4 }, short(topic, 20)),
+      svg("text", { x: x + WIDTH / 2, y: y + HEIGHT / 2 + 4 }, short(topic, 16)),
     ),
   );
   const corners = [...places.values()];

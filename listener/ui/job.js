@@ -52,7 +52,13 @@ function step({ state, date, attempt, idConsumer, nextAttempt, callback, err, re
   return h(
     "li",
     { class: toneOf(state) },
-    h("p", {}, h("b", {}, STEPS[state].replace("#", String(attempt))), " ", soft(time(date))),
+    h(
+      "p",
+      {},
+      h("b", {}, (state === "pending" && index > 0 ? "Replayed" : STEPS[state]).replace("#", String(attempt))),
+      " ",
+      soft(time(date)),
+    ),
     state === "processing" && h("p", { class: "soft" }, `on ${idConsumer}`),
     callback && h("p", { class: "mono" }, `${callback} ${result?.callback_status ?? ""}`),
     err && h("div", {}, explained(err.error)),

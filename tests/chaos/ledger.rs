@@ -1,15 +1,18 @@
 //! Compares what was accepted with what came of it.
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::{BTreeSet, HashMap, HashSet},
     fmt,
     time::{Duration, Instant},
 };
 
-use futures_util::StreamExt;
-use mongodb::bson::doc;
+use futures_util::{StreamExt, TryStreamExt};
+use mongodb::bson::{Document, doc};
 
-use super::{faults::Stage, work::Records};
+use super::{
+    faults::Stage,
+    work::{ATTEMPTS, Records, is_doomed},
+};
 use crate::harness::*;
 
 /// The kinds of key that stay when there is no work: settings, last values, and what expires by itself.
@@ -17,7 +20,7 @@ const AT_REST: &str =
     "catalog catalog_changes channel channels control cursors handler idle last_values result topics turn usage";
 
 /// The allocator keeps some of what a burst took.
-const MOST_MEMORY_GROWTH: f64 = 3.0;
+const MOST_MEMORY_GROWTH: f64 = 2.5;
 
 #[derive(Default)]
 pub struct Report {
@@ -69,35 +72,80 @@ pub async fn check(stage: &Stage, records: Records, baseline_kib: u64) -> Report
 }
 
 async fn check_relays(stage: &Stage, records: &Records, report: &mut Report) {
-    let deliveries: HashMap<_, _> =
-        records.target.received().into_iter().map(|request| (request.id().to_owned(), request.attempt)).collect();
-    let mut callbacks = HashMap::<_, HashSet<_>>::new();
-    for request in records.callbacks.received() {
-        callbacks.entry(text(&request.json()["id"]).to_owned()).or_default().insert(request.id().to_owned());
+    let mut fates = HashMap::<String, Fate>::new();
+    for request in records.target.received() {
+        fates.entry(request.id().to_owned()).or_default().deliveries += 1;
     }
-    let mut histories = HashMap::<_, Vec<_>>::new();
-    for document in stage.mongo.find("states", doc! {"state": {"$in": ["pending", "completed", "error"]}}).await {
-        histories
-            .entry(document.get_str("id").unwrap().to_owned())
-            .or_default()
-            .push(document.get_str("state").unwrap().to_owned());
+    for request in records.callbacks.received() {
+        let outcome = request.json();
+        let callback = (request.id().to_owned(), text(&outcome["state"]).to_owned());
+        fates.entry(text(&outcome["id"]).to_owned()).or_default().callbacks.insert(callback);
+    }
+    let states = stage.mongo.database("relayer").await.collection::<Document>("states");
+    let mut documents = states.find(doc! {}).projection(doc! {"_id": 0, "id": 1, "seq": 1, "state": 1}).await.unwrap();
+    while let Some(document) = documents.try_next().await.unwrap() {
+        let step = (document.get_i64("seq").unwrap(), document.get_str("state").unwrap().to_owned());
+        fates.entry(document.get_str("id").unwrap().to_owned()).or_default().history.insert(step);
     }
 
     let read = async |id| (id, stage.apis[0].get(&format!("/response/{id}")).await.json);
-    let mut results = futures_util::stream::iter(&records.relays).map(read).buffer_unordered(32);
+    let (mut results, mut unlucky) = (futures_util::stream::iter(&records.relays).map(read).buffer_unordered(32), 0);
     while let Some((id, result)) = results.next().await {
-        let (state, delivered) = (result["state"].as_str().unwrap_or(""), deliveries.get(id).copied().unwrap_or(0));
+        let (fate, attempts) =
+            (fates.remove(id).unwrap_or_default(), result["attempts"].as_u64().unwrap_or(0) as usize);
+        let state = result["state"].as_str().unwrap_or("");
         (report.accepted, report.relays) = (report.accepted + 1, report.relays + 1);
-        if !(state == "completed" && delivered > 0 || state == "error") || !callbacks.contains_key(id) {
+        if !(state == "completed" && fate.deliveries > 0 || state == "error") || fate.callbacks.is_empty() {
             report.lost += 1;
-            continue;
+        } else if !fate.agrees_with(state, attempts) || is_doomed(id) && state != "error" {
+            report.breaches.push(format!("{id} is {state} after {attempts} attempts, but has {fate:?}"));
         }
-        report.duplicates += delivered.saturating_sub(result["attempts"].as_u64().unwrap() as usize);
-        let history = histories.remove(id).unwrap_or_default();
-        if callbacks[id].len() != 1 || history != ["pending", state] {
-            report.breaches.push(format!("{id} has {} callbacks, and the history {history:?}", callbacks[id].len()));
-        }
+        report.duplicates += fate.deliveries.saturating_sub(attempts);
+        unlucky += usize::from(state == "error" && !is_doomed(id));
     }
+    // A consumer that is frozen can time out a healthy attempt, but seldom a job's every one.
+    if unlucky > report.relays / 200 {
+        report.breaches.push(format!("{unlucky} jobs failed that their target would have taken"));
+    }
+}
+
+/// What others saw of one relay.
+#[derive(Debug, Default)]
+struct Fate {
+    deliveries: usize,
+    /// Each one's id, and the state that it reported.
+    callbacks: HashSet<(String, String)>,
+    history: BTreeSet<(i64, String)>,
+}
+
+impl Fate {
+    fn agrees_with(&self, state: &str, attempts: usize) -> bool {
+        let mut steps: Vec<_> = self.history.iter().map(|(_, step)| step.as_str()).collect();
+        // A crash makes an attempt begin again, and a callback may be retried.
+        steps.dedup_by(|step, before| step == before && ["processing", "callback_state"].contains(step));
+        let retries = ["processing", "retrying"].repeat(attempts - 1);
+        let whole =
+            [&["pending"], &retries[..], &["processing", state, "persistence_state", "callback_state"]].concat();
+        steps == whole
+            && self.callbacks.iter().map(|(_, reported)| reported).eq([state])
+            && (state == "completed" || attempts == ATTEMPTS)
+    }
+}
+
+#[test]
+fn a_fate_with_a_step_or_callback_too_many_or_few_is_a_breach() {
+    let fate = |steps: &str, callbacks: &[(&str, &str)]| Fate {
+        deliveries: 1,
+        callbacks: callbacks.iter().map(|(id, state)| (id.to_string(), state.to_string())).collect(),
+        history: (0..).zip(steps.split(' ').map(str::to_owned)).collect(),
+    };
+    let (steps, one) = ("pending processing completed persistence_state callback_state", [("a", "completed")]);
+    assert!(fate(steps, &one).agrees_with("completed", 1));
+    assert!(!fate(steps, &one).agrees_with("completed", 2));
+    assert!(!fate(&steps.replace("completed", "completed completed"), &one).agrees_with("completed", 1));
+    assert!(!fate(&steps.replace(" processing", ""), &one).agrees_with("completed", 1));
+    assert!(!fate(steps, &[one[0], ("b", "completed")]).agrees_with("completed", 1));
+    assert!(!fate(steps, &[("a", "error")]).agrees_with("completed", 1));
 }
 
 /// A number that got no answer was sent again, so repeats here are not counted as ours.
@@ -107,6 +155,10 @@ fn check_stream(records: &Records, report: &mut Report) {
         let polled: HashSet<_> = stream.polled.iter().collect();
         report.accepted += stream.published as usize;
         report.lost += (0..stream.published).filter(|number| !polled.contains(number)).count();
+    }
+    let (into_stage, out_of_stage) = (records.stage.ids().len(), piped.ids.len());
+    if into_stage != out_of_stage {
+        report.breaches.push(format!("the pipeline made {out_of_stage} events of {into_stage}"));
     }
     for (name, mut numbers) in [("webhook", records.stage.numbers()), ("poller", piped.polled.clone())] {
         let mut seen = HashSet::new();

@@ -13,6 +13,7 @@ use crate::harness::*;
 
 const PAUSE: Duration = Duration::from_millis(20);
 const BATCH: u64 = 10;
+pub const ATTEMPTS: usize = 3;
 
 pub struct Work {
     apis: [Api; 2],
@@ -27,6 +28,8 @@ pub struct Work {
 pub struct Stream {
     pub published: u64,
     pub polled: Vec<u64>,
+    /// Of the events that were polled.
+    pub ids: HashSet<String>,
 }
 
 type Shared = Arc<Mutex<Stream>>;
@@ -44,9 +47,14 @@ pub struct Records {
     _pollers: JoinSet<()>,
 }
 
+/// Its target never answers it.
+pub fn is_doomed(id: &str) -> bool {
+    id.starts_with("00")
+}
+
 fn misbehave(request: &Received) -> Act {
     match u8::from_str_radix(&request.id()[..2], 16).unwrap() {
-        0 => Act::HangUp,
+        _ if is_doomed(request.id()) => Act::HangUp,
         _ if request.attempt > 1 => Act::status(200),
         1..20 => Act::HangUp,
         20 => Act::Hold,
@@ -85,6 +93,7 @@ async fn poll(api: Api, channel: &str, stream: Shared) {
         };
         let events = answer["events"].as_array().unwrap();
         stream.lock().unwrap().polled.extend(numbers(events));
+        stream.lock().unwrap().ids.extend(events.iter().map(|event| text(&event["id"]).to_owned()));
         let ids: Vec<_> = events.iter().map(|event| &event["id"]).collect();
         answer_of(&api, "POST", &format!("{channel}/ack"), json!({"ids": ids}).to_string()).await;
     }

@@ -49,7 +49,10 @@ impl Session {
         let (outbox, mut stopped) = (self.streams.outbox.clone(), std::pin::pin!(stopping.cancelled()));
         let (mut is_open, mut revocations, mut watched) = (true, FuturesUnordered::new(), 0);
         while is_open {
-            revocations.extend(self.users[watched..].iter().map(|user| user.revoked.clone().cancelled_owned()));
+            for user in &self.users[watched..] {
+                revocations.push(user.revoked.clone().cancelled_owned());
+                transport.socket().budget = self.app.budget.clone();
+            }
             watched = self.users.len();
             let under_way: usize = self.puts.iter().map(|(_, size)| size).sum();
             let stranger_until = self.stranger_until;

@@ -30,6 +30,7 @@ pub enum Incoming {
 }
 
 pub trait Transport: Send {
+    fn socket(&mut self) -> &mut Metered<Socket>;
     /// It may be cancelled at any time and loses nothing.
     fn receive(&mut self) -> impl Future<Output = Incoming> + Send;
     /// Returns whether the connection still works.
@@ -53,6 +54,10 @@ impl WebSocket {
 }
 
 impl Transport for WebSocket {
+    fn socket(&mut self) -> &mut Metered<Socket> {
+        self.0.get_mut()
+    }
+
     async fn receive(&mut self) -> Incoming {
         loop {
             let received = self.0.next().await;
@@ -130,6 +135,10 @@ impl ByteStream {
 }
 
 impl Transport for ByteStream {
+    fn socket(&mut self) -> &mut Metered<Socket> {
+        &mut self.socket
+    }
+
     async fn receive(&mut self) -> Incoming {
         self.frames
             .next(&mut self.socket)

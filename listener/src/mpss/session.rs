@@ -63,6 +63,9 @@ impl<'a> Session<'a> {
             // What came before a fault is still published.
             let taken = taken.await;
             self.publish().await.and(taken)?;
+            if self.user.is_some() {
+                reader.budget = self.app.budget.clone();
+            }
         }
     }
 

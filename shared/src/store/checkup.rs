@@ -1,34 +1,69 @@
 //! The facts about each primary that an operator should know.
 
-use redis::InfoDict;
+use redis::{AsyncConnectionConfig, Client, InfoDict};
 
-use super::{Link, Store, StoreError, Usage, dialer::Connection, fitness, script};
+use super::{
+    Link, Store, StoreError, Usage, deployment::Deployment, dialer::Connection, fitness, script, topology::Topology,
+};
+use crate::settings::Settings;
 
 pub struct Checkup {
+    pub primary: ServerFacts,
+    /// By address. Any of them may become the primary.
+    pub replicas: Vec<(String, Result<ServerFacts, StoreError>)>,
     pub address: String,
     pub partitions: usize,
+    pub usage: Usage,
+    pub replicas_needed: usize,
+    pub could_fail_over: bool,
+    pub consumers: usize,
+}
+
+pub struct ServerFacts {
     pub version: String,
     pub has_append_only_file: bool,
     /// `None` where `CONFIG` is forbidden, as on many hosted servers.
     pub fsync_policy: Option<String>,
     pub eviction_policy: String,
     pub has_memory_limit: bool,
-    pub usage: Usage,
     pub replicas_connected: usize,
-    pub replicas_needed: usize,
-    pub consumers: usize,
 }
 
 impl Store {
-    pub async fn checkup(&self) -> Result<Vec<Checkup>, StoreError> {
-        let mut primaries: Vec<Checkup> = Vec::new();
-        for checkup in self.on_each(Link::checkup).await? {
-            match primaries.iter_mut().find(|primary| primary.address == checkup.address) {
+    /// It writes nothing, and so fixes no number of partitions.
+    pub async fn checkup(settings: &Settings) -> Result<Vec<Checkup>, StoreError> {
+        let mut deployment = Deployment::new(settings, &[], Vec::new())?;
+        deployment.only_looks = true;
+        let (store, mut primaries) = (Self::connect(deployment, settings).await?, Vec::<Checkup>::new());
+        for link in &store.0.links {
+            let address = address(&link.connection().await?.primary);
+            match primaries.iter_mut().find(|primary| primary.address == address) {
                 Some(primary) => primary.partitions += 1,
-                None => primaries.push(checkup),
+                None => primaries.push(store.check_primary(link).await?),
             }
         }
         Ok(primaries)
+    }
+
+    async fn check_primary(&self, link: &Link) -> Result<Checkup, StoreError> {
+        let (deployment, Connection { mut commands, primary, replicas, .. }) =
+            (&self.0.deployment, link.connection().await?);
+        let (_, consumers): (String, _) =
+            redis::cmd("PUBSUB").arg("NUMSUB").arg(link.key("work")).query_async(&mut commands).await?;
+        let mut of_replicas = Vec::new();
+        for replica in deployment.survey(link.partition()).await?.replicas {
+            of_replicas.push((address(&replica), facts(&replica, deployment).await));
+        }
+        Ok(Checkup {
+            primary: facts(&primary, deployment).await?,
+            replicas: of_replicas,
+            address: address(&primary),
+            partitions: 1,
+            usage: link.usage().await?,
+            replicas_needed: replicas.needed(),
+            could_fail_over: !matches!(deployment.topology, Topology::Single(_)),
+            consumers,
+        })
     }
 
     /// Whether a write to any partition would be acknowledged now, memory aside.
@@ -37,25 +72,21 @@ impl Store {
     }
 }
 
-impl Link {
-    async fn checkup(&self) -> Result<Checkup, StoreError> {
-        let usage = self.usage().await?;
-        let Connection { mut commands, primary, replicas, .. } = self.connection().await?;
-        let info: InfoDict = redis::cmd("INFO").query_async(&mut commands).await?;
-        let (_, consumers): (String, _) =
-            redis::cmd("PUBSUB").arg("NUMSUB").arg(self.key("work")).query_async(&mut commands).await?;
-        Ok(Checkup {
-            address: primary.get_connection_info().addr().to_string(),
-            partitions: 1,
-            version: info.get("redis_version").unwrap_or_default(),
-            has_append_only_file: info.get("aof_enabled") == Some(1),
-            fsync_policy: fitness::fsync_policy(&mut commands).await,
-            eviction_policy: info.get("maxmemory_policy").unwrap_or_default(),
-            has_memory_limit: info.get("maxmemory") != Some(0u64),
-            usage,
-            replicas_connected: info.get("connected_slaves").unwrap_or(0),
-            replicas_needed: replicas.needed(),
-            consumers,
-        })
-    }
+fn address(client: &Client) -> String {
+    client.get_connection_info().addr().to_string()
+}
+
+async fn facts(client: &Client, Deployment { timeout, .. }: &Deployment) -> Result<ServerFacts, StoreError> {
+    let config =
+        AsyncConnectionConfig::new().set_connection_timeout(Some(*timeout)).set_response_timeout(Some(*timeout));
+    let mut commands = client.get_multiplexed_async_connection_with_config(&config).await?;
+    let info: InfoDict = redis::cmd("INFO").query_async(&mut commands).await?;
+    Ok(ServerFacts {
+        version: info.get("redis_version").unwrap_or_default(),
+        has_append_only_file: info.get("aof_enabled") == Some(1),
+        fsync_policy: fitness::fsync_policy(&mut commands).await,
+        eviction_policy: info.get("maxmemory_policy").unwrap_or_default(),
+        has_memory_limit: info.get("maxmemory") != Some(0u64),
+        replicas_connected: info.get("connected_slaves").unwrap_or(0),
+    })
 }

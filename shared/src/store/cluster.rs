@@ -1,16 +1,18 @@
 //! Asks a Cluster's nodes which primary has a slot, and how many of its replicas could take over.
 
-use std::time::{Duration, Instant};
+use std::{
+    collections::BTreeSet,
+    time::{Duration, Instant},
+};
 
-use futures_util::future::join_all;
-use redis::InfoDict;
+use redis::{InfoDict, RedisResult};
 use tokio::sync::Mutex;
 
 use super::{
     StoreError,
     cluster_nodes::{self, Node},
     topology::{Address, Survey, most_hopeful},
-    witness::{MOST_WITNESSES, UrlPattern, Witness, split_login},
+    witness::{UrlPattern, Witnesses, split_login},
 };
 
 const DEFAULT_PORT: u16 = 6379;
@@ -19,14 +21,11 @@ const FRESH: Duration = Duration::from_millis(200);
 
 pub struct Cluster {
     pub name: String,
-    node: UrlPattern,
     state: Mutex<State>,
 }
 
 struct State {
-    /// Those of the URL, and then those that they named.
-    witnesses: Vec<Witness>,
-    listed: usize,
+    witnesses: Witnesses,
     views: Result<Vec<View>, StoreError>,
     asked_at: Option<Instant>,
 }
@@ -45,47 +44,36 @@ impl Cluster {
     pub fn parse(scheme: &str, rest: &str) -> Option<Self> {
         let (login, hosts) = split_login(rest.strip_suffix("/0").unwrap_or(rest).trim_end_matches('/'));
         let node = UrlPattern { before: format!("{scheme}://{login}"), after: String::new() };
-        let witnesses = Witness::listed(&node.before, hosts, DEFAULT_PORT).filter(|_| !hosts.contains(['/', '?']))?;
-        let state = State { listed: witnesses.len(), witnesses, views: Ok(Vec::new()), asked_at: None };
-        Some(Self { name: hosts.to_owned(), node, state: Mutex::new(state) })
+        let witnesses = Witnesses::listed(node, hosts, DEFAULT_PORT).filter(|_| !hosts.contains(['/', '?']))?;
+        let state = State { witnesses, views: Ok(Vec::new()), asked_at: None };
+        Some(Self { name: hosts.to_owned(), state: Mutex::new(state) })
     }
 
     pub async fn survey(&self, slot: u16) -> Result<Survey, StoreError> {
-        let mut state = self.state.lock().await;
+        let state = &mut *self.state.lock().await;
         if state.asked_at.is_none_or(|at| at.elapsed() >= FRESH) {
-            let answers = join_all(state.witnesses.iter().map(ask)).await;
+            let mut questions = redis::pipe();
+            questions.cmd("CLUSTER").arg("NODES").cmd("CLUSTER").arg("INFO").cmd("INFO").arg("replication");
+            let answers: Vec<_> = state.witnesses.ask(&questions).await.into_iter().map(read_view).collect();
             let has_view = answers.iter().any(Result::is_ok);
             state.views =
                 if has_view { Ok(answers.into_iter().flatten().collect()) } else { Err(most_hopeful(answers)) };
             state.asked_at = Some(Instant::now());
-            self.meet_nodes(&mut state);
+            if let Ok(views) = &state.views {
+                state.witnesses.meet(&addresses(views).collect());
+            }
         }
         let views = state.views.as_ref().map_err(Clone::clone)?;
         let unserved = || StoreError::Away(format!("no node of the Cluster serves slot {slot}"));
         let primary = owner(views, slot).ok_or_else(unserved)?;
-        let replicas = |view: &View| view.replicas_of(primary).count();
+        let replicas: BTreeSet<_> =
+            views.iter().flat_map(|view| view.replicas_of(primary)).map(|node| &node.address).collect();
         Ok(Survey {
-            primary: self.node.client_for(&primary.address).ok_or_else(unserved)?,
+            primary: state.witnesses.url.client_for(&primary.address).ok_or_else(unserved)?,
             replicas_in_sync: live_replicas(views, primary),
-            replicas_known: views.iter().map(replicas).max().unwrap_or(0),
-            addresses: addresses(views)
-                .chain(state.witnesses.iter().map(|witness| &witness.address))
-                .cloned()
-                .collect(),
+            replicas: replicas.into_iter().filter_map(|address| state.witnesses.url.client_for(address)).collect(),
+            addresses: addresses(views).chain(state.witnesses.addresses()).cloned().collect(),
         })
-    }
-
-    /// So that the Cluster is still found once the nodes of the URL are gone.
-    fn meet_nodes(&self, State { witnesses, listed, views, .. }: &mut State) {
-        let Ok(views) = views else { return };
-        let mut met = witnesses.split_off(*listed);
-        met.retain(|witness| addresses(views).any(|address| *address == witness.address));
-        witnesses.append(&mut met);
-        for address in addresses(views) {
-            if witnesses.len() < MOST_WITNESSES && witnesses.iter().all(|witness| witness.address != *address) {
-                witnesses.extend(self.node.client_for(address).and_then(Witness::new));
-            }
-        }
     }
 }
 
@@ -113,12 +101,10 @@ impl View {
     }
 }
 
-async fn ask(witness: &Witness) -> Result<View, StoreError> {
-    let mut questions = redis::pipe();
-    questions.cmd("CLUSTER").arg("NODES").cmd("CLUSTER").arg("INFO").cmd("INFO").arg("replication");
-    match witness.ask::<(String, InfoDict, String)>(&questions).await {
-        Ok((nodes, health, replication)) => Ok(View {
-            nodes: cluster_nodes::read(&nodes, &witness.address.0),
+fn read_view(answer: RedisResult<(String, (String, InfoDict, String))>) -> Result<View, StoreError> {
+    match answer {
+        Ok((host, (nodes, health, replication))) => Ok(View {
+            nodes: cluster_nodes::read(&nodes, &host),
             is_sound: health.get::<String>("cluster_state").is_some_and(|state| state == "ok"),
             copying: replication.lines().filter(|line| line.contains(",state=") && !line.contains("=online")).count(),
         }),
@@ -173,7 +159,7 @@ mod tests {
         ) {
             let listed = hosts.iter().map(|(host, port)| format!("{host}:{port}")).collect::<Vec<_>>().join(", ");
             let cluster = Cluster::parse("redis", &format!("{login}{listed}{tail}")).unwrap();
-            let mut found: Vec<_> = cluster.state.into_inner().witnesses.into_iter().map(|witness| witness.address).collect();
+            let mut found: Vec<_> = cluster.state.into_inner().witnesses.addresses().cloned().collect();
             found.sort();
             prop_assert_eq!((found, cluster.name), (Vec::from_iter(hosts), listed.clone()));
             prop_assert!(Cluster::parse("redis", &[&listed, "/2"].concat()).is_none());

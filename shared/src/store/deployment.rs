@@ -26,6 +26,8 @@ pub struct Deployment {
     pub hints: Hints,
     pub handlers: Vec<Registration>,
     pub outage: Outage,
+    /// It leaves a new namespace unmarked.
+    pub only_looks: bool,
     /// Partition 0 has agreed to our format and count. Until then, no other may be marked with them.
     pub is_layout_agreed: AtomicBool,
     /// Of every Redis and sentinel that was ever part of the deployment.
@@ -44,6 +46,7 @@ impl Deployment {
             min_replicas: settings.min_replicas.into(),
             hints: Hints::new(hints, &handlers),
             handlers,
+            only_looks: false,
             is_layout_agreed: false.into(),
             addresses: RwLock::default(),
         })

@@ -43,6 +43,8 @@ pub struct Dialer {
     pub partition: Partition,
     /// Of all the partition's keys and channels.
     pub prefix: String,
+    /// As of the last pulse.
+    pub is_migrating: AtomicBool,
     has_registered: AtomicBool,
 }
 
@@ -52,6 +54,7 @@ impl Dialer {
             deployment,
             partition,
             prefix: format!("{namespace}:{{{}}}:", partition.0),
+            is_migrating: false.into(),
             has_registered: false.into(),
         }
     }
@@ -99,9 +102,12 @@ impl Dialer {
     async fn watch_pulse(&self, Connection { commands, replicas, .. }: &Connection) {
         let mut commands = commands.clone();
         loop {
-            match script::PULSE.run(&mut commands, &self.prefix, |_| {}).await {
+            let pulse = script::PULSE.run(&mut commands, &self.prefix, |_| {}).await;
+            self.is_migrating.store(pulse.as_ref().is_err_and(is_migrating), Relaxed);
+            match pulse {
                 Ok(Some(count)) => replicas.note_online(count),
                 Err(error) if is_migrating(&error) => {}
+                Ok(None) if self.deployment.only_looks => {}
                 Ok(None) | Err(_) => return,
             }
             if replicas.ping().await.is_err() {

@@ -36,7 +36,10 @@ impl From<redis::RedisError> for StoreError {
         if is_refusal {
             Self::Unfit(format!("it refused the user or password of --redis-url ({error})"))
         } else if is_migrating(&error) {
-            Self::Away("a partition's slot is being migrated".to_owned())
+            let slot = error.detail().and_then(|detail| detail.split(' ').next()).unwrap_or_default();
+            Self::Away(format!(
+                "slot {slot} is being migrated; if that has stopped half way, run `redis-cli --cluster fix`"
+            ))
         } else if error.kind() == redis::ErrorKind::Parse {
             Self::Away("what answers at --redis-url does not speak Redis's protocol".to_owned())
         } else {

@@ -46,7 +46,13 @@ pub async fn check(
 
     let ours = deployment.partitions.count;
     let (format, partitions): (u32, u8) = script::FORMAT
-        .run(connection, prefix, |command| _ = command.arg(FORMAT_VERSION).arg(ours).arg(field("run_id")))
+        .run(connection, prefix, |command| {
+            _ = command.arg(FORMAT_VERSION).arg(ours).arg(if deployment.only_looks {
+                String::new()
+            } else {
+                field("run_id")
+            })
+        })
         .await?;
     if format != u32::from(FORMAT_VERSION) {
         return Err(StoreError::Unfit(format!(

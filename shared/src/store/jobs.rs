@@ -37,10 +37,9 @@ type Death = (i64, String, Vec<u8>);
 
 impl Store {
     pub async fn job(&self, id: Id) -> Result<Option<Found>, StoreError> {
-        let reply: Option<(Vec<u8>, Option<Death>)> = self
-            .link(id.partition())
-            .run(&script::JOB_READ, |command| _ = command.arg(id.to_string()).arg(PREVIEW_BYTES))
-            .await?;
+        let arguments = |command: &mut Cmd| _ = command.arg(id.to_string()).arg(PREVIEW_BYTES);
+        let is_dead = |reply: &Option<(Vec<u8>, Option<Death>)>| matches!(reply, Some((_, Some(_))));
+        let reply = self.link(id.partition()).run_confirmed_if(&script::JOB_READ, arguments, is_dead).await?;
         Ok(match reply {
             None => None,
             Some((preview, None)) => Some(Found::Unfinished(record::decode_job_preview(preview.into())?)),

@@ -1,7 +1,7 @@
 //! Runs one partition's scripts on whichever connection is current.
 
 use std::{
-    sync::Arc,
+    sync::{Arc, atomic::Ordering::Relaxed},
     time::{Duration, Instant},
 };
 
@@ -45,6 +45,10 @@ impl Link {
 
     pub fn partition(&self) -> Partition {
         self.dialer.partition
+    }
+
+    pub fn is_held_up(&self) -> bool {
+        self.current.borrow().is_err() || self.dialer.is_migrating.load(Relaxed)
     }
 
     /// A connection of its own for one of the partition's channels, and a token that says when the link has broken.

@@ -38,7 +38,7 @@ mod witness;
 
 use std::sync::Arc;
 
-pub use checkup::Checkup;
+pub use checkup::{Checkup, ServerFacts};
 pub use claim::{Capacity, Claim, Claimant, Claimed, Holding};
 pub use dead::{DeadFilter, DeadLetter, DeadPage};
 pub use dead_causes::Cause;
@@ -89,7 +89,11 @@ impl Store {
     /// Connects, and keeps reconnecting in the background. A Redis that is away is no error; one that is unfit is.
     /// No call goes through before `handlers` are registered, so none of them misses an event of this process.
     pub async fn open(settings: &Settings, hints: &[Hint], handlers: Vec<Registration>) -> Result<Self, StoreError> {
-        let deployment = Arc::new(Deployment::new(settings, hints, handlers)?);
+        Self::connect(Deployment::new(settings, hints, handlers)?, settings).await
+    }
+
+    async fn connect(deployment: Deployment, settings: &Settings) -> Result<Self, StoreError> {
+        let deployment = Arc::new(deployment);
         let open = |partition| Link::open(Dialer::new(deployment.clone(), &settings.namespace, partition));
         let mut links = vec![open(Partition(0)).await?];
         links.extend(try_join_all(deployment.partitions.all().skip(1).map(open)).await?);
@@ -98,6 +102,11 @@ impl Store {
 
     pub fn partitions(&self) -> Partitions {
         self.0.deployment.partitions
+    }
+
+    /// Whether its calls would fail or wait, so that a chore for all partitions had better pass it over.
+    pub fn is_held_up(&self, partition: Partition) -> bool {
+        self.link(partition).is_held_up()
     }
 
     /// For a message or a channel.

@@ -32,7 +32,7 @@ impl Replicas {
         survey: &Survey,
         awaits_disk: bool,
     ) -> Self {
-        let in_sync = survey.replicas_in_sync.unwrap_or(survey.replicas_known).into();
+        let in_sync = survey.replicas_in_sync.unwrap_or(survey.replicas.len()).into();
         let (least, patience) = (deployment.min_replicas, deployment.timeout / 3);
         Self { connection, least, in_sync, online: 0.into(), are_behind: false.into(), patience, awaits_disk }
     }

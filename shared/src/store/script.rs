@@ -62,7 +62,7 @@ scripts! {
     EVENTS_PROGRESS = "events_progress" using ["events", "trim"];
     HANDLERS_REGISTER = "handlers_register" using ["events"];
     HANDLERS_TIDY = "handlers_tidy" using ["events", "trim"];
-    HANDLERS_REMOVE = "handlers_remove" using ["events"];
+    HANDLERS_REMOVE = "handlers_remove" using ["events"], acknowledged;
     PUBLISH = "publish" using [
         "ticket", "usage", "events", "lanes", "channels", "ends", "overflow", "replay", "once", "tree", "live", "last_values"
     ], acknowledged;

@@ -1,13 +1,15 @@
 //! Asks every sentinel, and believes the newest on who is primary and only a majority on which replicas are gone.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use percent_encoding::percent_decode_str;
+use redis::RedisResult;
+use tokio::sync::Mutex;
 
 use super::{
     StoreError,
     topology::{Address, Survey, most_hopeful},
-    witness::{UrlPattern, Witness, split_login},
+    witness::{UrlPattern, Witnesses, split_login},
 };
 
 const DEFAULT_PORT: u16 = 26379;
@@ -16,7 +18,7 @@ const STALE_PING_MS: u64 = 2000;
 
 pub struct Sentinels {
     pub name: String,
-    members: Vec<Witness>,
+    members: Mutex<Witnesses>,
     primary: UrlPattern,
 }
 
@@ -25,9 +27,10 @@ type Fields = HashMap<String, String>;
 /// What one sentinel believes.
 #[derive(Clone)]
 struct View {
+    id: String,
     primary: Address,
     epoch: u64,
-    sentinels: usize,
+    other_sentinels: Vec<Address>,
     replicas: Vec<Address>,
     /// `None` unless it has just heard from the primary: one that is cut off also seems to have lost its replicas.
     replicas_in_sync: Option<usize>,
@@ -49,33 +52,48 @@ impl Sentinels {
             }
         }
         let login = if password.is_empty() { String::new() } else { format!("{username}:{password}@") };
+        let members = Witnesses::listed(
+            UrlPattern { before: format!("{scheme}://{login}"), after: String::new() },
+            hosts,
+            DEFAULT_PORT,
+        )?;
         let sentinels = Self {
             name: percent_decode_str(name).decode_utf8().ok().filter(|name| !name.is_empty())?.into_owned(),
-            members: Witness::listed(&format!("{scheme}://{login}"), hosts, DEFAULT_PORT)?,
+            members: Mutex::new(members),
             primary: UrlPattern { before: format!("{scheme}://{credentials}"), after: format!("/{database}") },
         };
-        sentinels.primary.client_for(&sentinels.members[0].address).map(|_| sentinels)
+        sentinels.primary.client_for(&("localhost".to_owned(), DEFAULT_PORT)).map(|_| sentinels)
     }
 
     pub async fn survey(&self) -> Result<Survey, StoreError> {
-        let answers = futures_util::future::join_all(self.members.iter().map(|member| ask(member, &self.name))).await;
-        let views: Vec<_> = answers.iter().flatten().cloned().collect();
+        let (mut members, mut questions) = (self.members.lock().await, redis::pipe());
+        questions.cmd("SENTINEL").arg("MYID");
+        for question in ["GET-MASTER-ADDR-BY-NAME", "MASTER", "REPLICAS", "SENTINELS"] {
+            questions.cmd("SENTINEL").arg(question).arg(&self.name);
+        }
+        let answers: Vec<_> =
+            members.ask(&questions).await.into_iter().map(|answer| read_view(answer, &self.name)).collect();
+        // One that is known by two names must not vote twice.
+        let mut ids = BTreeSet::new();
+        let views: Vec<_> = answers.iter().flatten().filter(|view| ids.insert(&view.id)).cloned().collect();
         let Some(newest) = views.iter().max_by_key(|view| view.epoch) else {
             return Err(most_hopeful(answers));
         };
-        let nodes = views.iter().flat_map(|view| view.replicas.iter().chain([&view.primary])).cloned();
+        members.meet(&views.iter().flat_map(|view| &view.other_sentinels).collect());
+        let nodes: BTreeSet<_> = views.iter().flat_map(|view| view.replicas.iter().chain([&view.primary])).collect();
+        let replicas = nodes.iter().filter(|node| ***node != newest.primary);
         Ok(Survey {
             primary: self.primary.client_for(&newest.primary).ok_or_else(unreadable)?,
-            replicas_in_sync: vouched_replicas(&views, &newest.primary, self.members.len()),
-            replicas_known: views.iter().map(|view| view.replicas.len()).max().unwrap_or(0),
-            addresses: self.members.iter().map(|member| member.address.clone()).chain(nodes).collect(),
+            replicas_in_sync: vouched_replicas(&views, &newest.primary),
+            replicas: replicas.filter_map(|address| self.primary.client_for(address)).collect(),
+            addresses: members.addresses().chain(nodes.iter().copied()).cloned().collect(),
         })
     }
 }
 
 /// While a majority hears from the primary there can be no failover, so it is safe to go on without a replica.
-fn vouched_replicas(views: &[View], primary: &Address, listed: usize) -> Option<usize> {
-    let all = views.iter().map(|view| view.sentinels).fold(listed, usize::max);
+fn vouched_replicas(views: &[View], primary: &Address) -> Option<usize> {
+    let all = views.iter().map(|view| view.other_sentinels.len() + 1).max()?;
     let votes: Vec<_> =
         views.iter().filter(|view| view.primary == *primary).filter_map(|view| view.replicas_in_sync).collect();
     votes.iter().copied().max().filter(|_| 2 * votes.len() > all)
@@ -85,13 +103,11 @@ fn unreadable() -> StoreError {
     StoreError::Away("a sentinel's answer cannot be read".to_owned())
 }
 
-async fn ask(sentinel: &Witness, name: &str) -> Result<View, StoreError> {
-    let mut questions = redis::pipe();
-    for question in ["GET-MASTER-ADDR-BY-NAME", "MASTER", "REPLICAS"] {
-        questions.cmd("SENTINEL").arg(question).arg(name);
-    }
-    match sentinel.ask::<(Address, Fields, Vec<Fields>)>(&questions).await {
-        Ok((primary, fields, replicas)) => View::read(primary, &fields, &replicas).ok_or_else(unreadable),
+type Answer = (String, Address, Fields, Vec<Fields>, Vec<Fields>);
+
+fn read_view(answer: RedisResult<(String, Answer)>, name: &str) -> Result<View, StoreError> {
+    match answer {
+        Ok((_, answer)) => View::read(answer).ok_or_else(unreadable),
         Err(error) => Err(match error.to_string() {
             text if text.contains("No such master") => {
                 StoreError::Unfit(format!("its sentinels know no primary named {name}"))
@@ -108,11 +124,11 @@ async fn ask(sentinel: &Witness, name: &str) -> Result<View, StoreError> {
 }
 
 impl View {
-    fn read(primary: Address, fields: &Fields, replicas: &[Fields]) -> Option<Self> {
+    fn read((id, primary, fields, replicas, sentinels): Answer) -> Option<Self> {
         let has = |fields: &Fields, name: &str, value: &str| fields.get(name).is_some_and(|found| found == value);
         let number = |name: &str| fields.get(name)?.parse::<u64>().ok();
         let address = |fields: &Fields| Some((fields.get("ip")?.clone(), fields.get("port")?.parse().ok()?));
-        let hears_primary = has(fields, "flags", "master") && number("last-ok-ping-reply")? < STALE_PING_MS;
+        let hears_primary = has(&fields, "flags", "master") && number("last-ok-ping-reply")? < STALE_PING_MS;
         let is_in_sync = |replica: &&Fields| {
             has(replica, "master-link-status", "ok")
                 && replica.get("flags").is_some_and(|flags| !flags.contains("s_down"))
@@ -120,7 +136,8 @@ impl View {
         Some(Self {
             primary,
             epoch: number("config-epoch")?,
-            sentinels: number("num-other-sentinels")? as usize + 1,
+            id,
+            other_sentinels: sentinels.iter().filter_map(address).collect(),
             replicas: replicas.iter().filter_map(address).collect(),
             replicas_in_sync: hears_primary.then(|| replicas.iter().filter(is_in_sync).count()),
         })
@@ -139,11 +156,12 @@ mod tests {
         let view = |primary, replicas_in_sync| View {
             primary: node(primary),
             epoch: 0,
-            sentinels: 3,
+            id: String::new(),
+            other_sentinels: vec![node("s"); 2],
             replicas: Vec::new(),
             replicas_in_sync,
         };
-        let vouched = |views: &[View]| vouched_replicas(views, &node("a"), 1);
+        let vouched = |views: &[View]| vouched_replicas(views, &node("a"));
         assert_eq!(vouched(&[view("a", Some(0))]), None);
         assert_eq!(vouched(&[view("a", Some(0)), view("a", None), view("b", Some(0))]), None);
         assert_eq!(vouched(&[view("a", Some(0)), view("a", Some(1))]), Some(1));
@@ -163,7 +181,7 @@ mod tests {
         ) {
             let listed: Vec<_> = hosts.iter().map(|(host, port)| port.map_or(host.clone(), |port| format!("{host}:{port}"))).collect();
             let sentinels = Sentinels::parse("redis", &format!("{login}{}/{name}{tail}", listed.join(", "))).unwrap();
-            let mut found: Vec<_> = sentinels.members.iter().map(|member| member.address.clone()).collect();
+            let mut found: Vec<_> = sentinels.members.into_inner().addresses().cloned().collect();
             found.sort();
             prop_assert_eq!(found, Vec::from_iter(hosts.into_iter().map(|(host, port)| (host, port.unwrap_or(DEFAULT_PORT)))));
             prop_assert_eq!(sentinels.name, name);

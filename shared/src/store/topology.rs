@@ -24,7 +24,8 @@ pub struct Survey {
     pub primary: Client,
     /// How many replicas a failover could choose from. `None` if no majority vouches for that.
     pub replicas_in_sync: Option<usize>,
-    pub replicas_known: usize,
+    /// In sync or not.
+    pub replicas: Vec<Client>,
     /// Every Redis and sentinel that is on TCP.
     pub addresses: Vec<Address>,
 }
@@ -52,7 +53,7 @@ impl Topology {
             Self::Single(client) => Ok(Survey {
                 primary: client.clone(),
                 replicas_in_sync: Some(0),
-                replicas_known: 0,
+                replicas: Vec::new(),
                 addresses: Vec::from_iter(address_of(client)),
             }),
         }

@@ -2,19 +2,26 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
+use futures_util::future::join_all;
 use redis::{AsyncConnectionConfig, Client, FromRedisValue, Pipeline, RedisResult, aio::MultiplexedConnection};
-use tokio::sync::Mutex;
 
 use super::topology::{Address, address_of, client};
 use crate::units::list_items;
 
-pub const MOST_WITNESSES: usize = 32;
+const MOST_WITNESSES: usize = 32;
 const PATIENCE: Duration = Duration::from_secs(1);
 
-pub struct Witness {
-    pub address: Address,
+/// Those of the URL, and then those that they named, so that the deployment is still found once the first are gone.
+pub struct Witnesses {
+    pub url: UrlPattern,
+    all: Vec<Witness>,
+    listed: usize,
+}
+
+struct Witness {
+    address: Address,
     client: Client,
-    connection: Mutex<Option<MultiplexedConnection>>,
+    connection: Option<MultiplexedConnection>,
 }
 
 /// A URL with its address left open.
@@ -35,32 +42,55 @@ pub fn split_login(authority: &str) -> (&str, &str) {
     authority.split_at(authority.rfind('@').map_or(0, |at| at + 1))
 }
 
-impl Witness {
-    pub fn new(client: Client) -> Option<Self> {
-        Some(Self { address: address_of(&client)?, client, connection: Mutex::default() })
-    }
-
-    /// `hosts` reads `host[:port],...`. One that is listed twice must not count twice.
-    pub fn listed(before: &str, hosts: &str, default_port: u16) -> Option<Vec<Self>> {
+impl Witnesses {
+    /// `hosts` reads `host[:port],...`.
+    pub fn listed(url: UrlPattern, hosts: &str, default_port: u16) -> Option<Self> {
         let with_port = |host: &str| {
             let has_port = host.rsplit_once(':').is_some_and(|(_, port)| !port.ends_with(']'));
             if has_port { host.to_lowercase() } else { format!("{}:{default_port}", host.to_lowercase()) }
         };
         let hosts: BTreeSet<_> = list_items(hosts).map(with_port).collect();
-        let all: Option<Vec<_>> = hosts.iter().map(|host| Self::new(client(&format!("{before}{host}"))?)).collect();
-        all.filter(|all| (1..=MOST_WITNESSES).contains(&all.len()))
+        let all: Vec<_> =
+            hosts.iter().map(|host| Witness::new(client(&format!("{}{host}", url.before))?)).collect::<Option<_>>()?;
+        (1..=MOST_WITNESSES).contains(&all.len()).then(|| Self { url, listed: all.len(), all })
     }
 
-    pub async fn ask<T: FromRedisValue>(&self, questions: &Pipeline) -> RedisResult<T> {
-        let mut kept = self.connection.lock().await;
+    pub fn addresses(&self) -> impl Iterator<Item = &Address> {
+        self.all.iter().map(|witness| &witness.address)
+    }
+
+    /// Each answer comes with the host that gave it.
+    pub async fn ask<T: FromRedisValue>(&mut self, questions: &Pipeline) -> Vec<RedisResult<(String, T)>> {
+        let asking: Vec<_> = self.all.iter_mut().map(|witness| witness.ask(questions)).collect();
+        join_all(asking).await
+    }
+
+    pub fn meet(&mut self, named: &BTreeSet<&Address>) {
+        let mut met = self.all.split_off(self.listed);
+        met.retain(|witness| named.contains(&witness.address));
+        self.all.append(&mut met);
+        for address in named {
+            if self.all.len() < MOST_WITNESSES && self.addresses().all(|known| known != *address) {
+                self.all.extend(self.url.client_for(address).and_then(Witness::new));
+            }
+        }
+    }
+}
+
+impl Witness {
+    fn new(client: Client) -> Option<Self> {
+        Some(Self { address: address_of(&client)?, client, connection: None })
+    }
+
+    async fn ask<T: FromRedisValue>(&mut self, questions: &Pipeline) -> RedisResult<(String, T)> {
         let config =
             AsyncConnectionConfig::new().set_connection_timeout(Some(PATIENCE)).set_response_timeout(Some(PATIENCE));
-        let mut connection = match kept.take() {
+        let mut connection = match self.connection.take() {
             Some(connection) => connection,
             None => self.client.get_multiplexed_async_connection_with_config(&config).await?,
         };
         let answer = questions.query_async(&mut connection).await?;
-        *kept = Some(connection);
-        Ok(answer)
+        self.connection = Some(connection);
+        Ok((self.address.0.clone(), answer))
     }
 }
