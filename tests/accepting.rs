@@ -93,7 +93,7 @@ async fn other_errors_have_the_same_shape() {
     assert!(system.api.send("POST", "/orders", &[], "").await.errors(400).starts_with("x-relayer-host is missing\n"));
     let wrong_method = system.api.send("PUT", "/healthz", &[], "").await;
     assert_contains(&wrong_method.errors(405), "GET");
-    assert_eq!(wrong_method.headers["allow"], "GET");
+    assert_eq!(wrong_method.headers["allow"], "GET, HEAD");
     assert_contains(&system.api.get("/response/x?wait=10").await.errors(400), "unit");
     assert_contains(&system.api.get("/response/x?wait=1h").await.errors(400), "5m");
 }
