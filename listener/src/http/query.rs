@@ -73,7 +73,7 @@ impl Query {
 
     /// For a cursor that counts what earlier pages had.
     pub fn skipped(&self) -> Result<usize, ApiError> {
-        Ok(self.parse::<u32>("cursor")?.unwrap_or(0) as usize)
+        Ok(self.read("cursor", |text| text.parse::<u32>().map_err(|_| "pass the one that the page before gave"))?.unwrap_or(0) as usize)
     }
 
     /// The size of a page.

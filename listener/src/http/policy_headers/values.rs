@@ -51,7 +51,9 @@ pub fn timeout(text: &str) -> Result<Millis, String> {
 }
 
 pub fn concurrency(text: &str) -> Result<u32, String> {
-    let count = text.trim().parse().ok().filter(|count| (1..=MOST_CONCURRENCY).contains(count));
+    // In JSON, 4.0 is the same number as 4.
+    let whole = text.trim().strip_suffix(".0").unwrap_or(text.trim());
+    let count = whole.parse().ok().filter(|count| (1..=MOST_CONCURRENCY).contains(count));
     count.ok_or_else(|| {
         format!("invalid concurrency value {text}: expected a whole number from 1 to {MOST_CONCURRENCY}")
     })

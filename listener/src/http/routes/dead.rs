@@ -2,6 +2,7 @@ use relayer_shared::{
     id::Id,
     moment,
     store::{Cause, DeadFilter, DeadLetter, DeadPage, Found},
+    units::truth,
     view,
 };
 use serde_json::json;
@@ -74,10 +75,8 @@ pub async fn treat_many(call: &Call, remedy: Remedy) -> Answer {
         return Err(ApiError::invalid("put the filters in the query, not in the body"));
     }
     let is_narrowed = FILTERS.iter().any(|name| query.text(name) != Ok(None));
-    if remedy == Remedy::Purge
-        && !is_narrowed
-        && query.text("all")?.and_then(relayer_shared::units::truth) != Some(true)
-    {
+    let wants_all = query.read("all", |text| truth(text).ok_or("expected true or false"))? == Some(true);
+ if remedy == Remedy::Purge && !is_narrowed && !wants_all {
         return Err(ApiError::invalid("with no filter this would delete every dead letter; add ?all=true to do that"));
     }
     let _reservation = wait_for_memory(app.budget.reserve(2 * DeadPage::MOST_BYTES)).await?;

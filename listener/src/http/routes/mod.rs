@@ -71,7 +71,8 @@ async fn own_route(call: &Call, label: &mut &'static str) -> Option<Answer> {
         }
         allowed.extend(route.methods.split(' '));
     }
-    if segments.is_empty() || has_policy {
+    // An idempotency key is no sign of a relay on a path of ours, since a publish takes one too.
+    if segments.is_empty() || has_policy && (allowed.is_empty() || policy_headers::only_idempotency_key(&call.headers, true).is_err()) {
         return None;
     }
     Some(Err(match allowed[..] {
