@@ -2,8 +2,8 @@
 
 use std::{error::Error, path::PathBuf, time::Duration};
 
-use anyhow::{Context, anyhow};
-use http::{Method, StatusCode};
+use anyhow::{Context, anyhow, ensure};
+use http::{Method, StatusCode, header::X_CONTENT_TYPE_OPTIONS};
 use relayer_shared::{mask::Mask, secret::Secret, tls::Trust};
 use reqwest::{RequestBuilder, Response};
 use serde_json::Value;
@@ -79,6 +79,12 @@ impl Client {
     pub async fn open(&self, request: RequestBuilder) -> anyhow::Result<Response> {
         let response = request.send().await.map_err(|error| self.unreachable(error))?;
         let status = response.status();
+        // Another server's 200 would pass for an empty list.
+        ensure!(
+            response.headers().contains_key(X_CONTENT_TYPE_OPTIONS) || !status.is_success(),
+            "{} is no Relayer listener",
+            self.shown_url()
+        );
         if status.is_success() {
             return Ok(response);
         }
@@ -153,6 +159,7 @@ impl Client {
         let given = self.url.expose();
         let mut url: Url = if given.contains("://") { given.parse() } else { format!("http://{given}").parse() }
             .context("invalid --url")?;
+        ensure!(path.iter().all(|name| !["", ".", ".."].contains(&name.trim())), "a name is blank, or only dots");
         url.path_segments_mut().map_err(|()| anyhow!("invalid --url"))?.pop_if_empty().extend(path);
         if !query.is_empty() {
             url.query_pairs_mut().extend_pairs(query);

@@ -17,6 +17,7 @@ use commands::{
     tail::Tail, up::Up,
 };
 use config::Tables;
+use tokio::runtime::Builder;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -132,7 +133,7 @@ fn run<P: Parser>(command: impl FnOnce(P, Tables) -> anyhow::Result<()>) -> Exit
 
 /// Runs a command that asks, prints and ends.
 fn once(work: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
-    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(work)
+    Builder::new_current_thread().enable_all().build()?.block_on(work)
 }
 
 impl Process {
@@ -140,7 +141,7 @@ impl Process {
         logs::start(self.log_format, self.log_level);
         let half_the_cores = || std::thread::available_parallelism().map_or(1, |cores| cores.get().div_ceil(2));
         let threads = self.threads.map_or_else(half_the_cores, usize::from);
-        let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build()?;
+        let runtime = Builder::new_multi_thread().worker_threads(threads).enable_all().build()?;
         let outcome = runtime.block_on(work);
         // A name look-up that hangs must not hold up the exit.
         runtime.shutdown_background();

@@ -1,4 +1,7 @@
+use std::io::{IsTerminal, stderr};
+
 use clap::Parser;
+use rustix::process::{Signal, getpid, kill_process};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
@@ -24,8 +27,14 @@ pub fn reload_on_hangup<P: Parser>(
     apply: impl Fn(P, Tables) -> anyhow::Result<()> + Send + 'static,
 ) -> std::io::Result<()> {
     let mut hangups = signal(SignalKind::hangup())?;
+    let had_terminal = stderr().is_terminal();
     tokio::spawn(async move {
         while hangups.recv().await.is_some() {
+            // Then it is the terminal's own hang-up, and nobody could stop us afterwards.
+            if had_terminal && !stderr().is_terminal() {
+                let _ = kill_process(getpid(), Signal::TERM);
+                return;
+            }
             match config::load().and_then(|(arguments, tables)| apply(arguments, tables)) {
                 Ok(()) => tracing::info!("reloaded"),
                 Err(error) => tracing::error!("cannot reload, so nothing has changed: {error:#}"),

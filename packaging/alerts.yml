@@ -17,6 +17,9 @@ groups:
       - alert: RelayerBacklogIsOld
         expr: max(relayer_backlog_oldest_age_seconds) > 600
         for: 5m
+      - alert: RelayerKeepsRetrying
+        expr: max(relayer_failing_lanes) > 0
+        for: 15m
       - alert: RelayerJobsFail
         expr: max(increase(relayer_jobs_failed_total[15m])) > 0
       - alert: RelayerHandlerLags

@@ -98,3 +98,18 @@ async fn completions_know_the_commands() {
     assert!(shell.exit().await.success());
     assert_eq!(shell.output().trim(), "replay");
 }
+
+#[tokio::test]
+async fn the_cause_shows_while_a_job_still_has_retries_and_goes_with_it() {
+    let System { api, redis, .. } = &System::start().await;
+    let job = json_of(api, &["send", &closed_url(), "--retry", "1h"]).await;
+    api.result_with(text(&job["id"]), "state", "retrying").await;
+    assert_contains(&api.command(&["status"]).await.1, "failing lanes 1");
+    for words in [&["lanes"][..], &["result", text(&job["id"])]] {
+        assert_contains(&api.command(words).await.1, "ECONNREFUSED(connect)");
+    }
+    api.delete(&format!("/jobs/{}", text(&job["id"]))).await.ok();
+    assert!(
+        redis.keys().iter().all(|key| key.contains(":result:") || key.contains(":control:") || key.ends_with(":idle"))
+    );
+}

@@ -21,7 +21,7 @@ async fn every_page_works_in_chromium() {
     ]);
     let output = tokio::time::timeout(Duration::from_secs(600), node.output()).await.unwrap().unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&[output.stdout, output.stderr].concat()));
-    assert_eq!(flaky.count(), 6);
+    assert_eq!(flaky.count(), 7);
 }
 
 #[tokio::test]

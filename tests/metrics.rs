@@ -69,8 +69,11 @@ async fn both_processes_count_what_happened() {
 
 #[tokio::test]
 async fn callers_make_no_new_series_and_strangers_read_none() {
-    let system = System::with(&["--token", "t", "--allow-anonymous"], &[]).await;
-    system.api.get("/metrics").await.errors(401);
+    let users =
+        File::with("[[users]]\nname = 'scraper'\ntoken = 't'\nmetrics = true\n[[users]]\nname = 'ann'\ntoken = 'ann'");
+    let system = System::with(&["--config", users.path(), "--allow-anonymous"], &[]).await;
+    system.api.get("/metrics").await.errors(403);
+    system.api.with_token("ann").get("/metrics").await.errors(403);
     let mut counts = Vec::new();
     for round in 0..3 {
         for path in ["/topics/", "/lanes/", "/nothing/"] {

@@ -61,8 +61,9 @@ fn api_request() -> Pack {
 
 #[tokio::test]
 async fn a_removed_user_loses_live_connections_and_a_new_one_can_sign() {
-    let user =
-        |name: &str| format!("[[users]]\nname = '{name}'\ntoken = '{name}'\nread = '#'\nwrite = '#'\nrelay = true\n");
+    let user = |name: &str| {
+        format!("[[users]]\nname = '{name}'\ntoken = '{name}'\nread = '#'\nwrite = '#'\ncreate = '#'\nrelay = true\n")
+    };
     let (config, target) = (File::with(user("ann") + &user("bob")), Target::ok().await);
     let flags = ["--config", config.path()];
     let System { api, listener, consumer, .. } = &System::with(
@@ -77,6 +78,10 @@ async fn a_removed_user_loses_live_connections_and_a_new_one_can_sign() {
     let mut viewer = ann.beacon().await;
     viewer.stream(1, "t").await;
 
+    let channel = ann.channel("t", "c", json!({})).await;
+    let poller = ann.clone();
+    let polling = tokio::spawn(async move { poller.get(&format!("{channel}?wait=50s")).await.status });
+
     std::fs::write(config.path(), "[[users]]\nname = 'half").unwrap();
     reload(listener, "nothing has changed").await;
     ann.get("/status").await.ok();
@@ -90,6 +95,7 @@ async fn a_removed_user_loses_live_connections_and_a_new_one_can_sign() {
     root.publish("t", 1).await;
     assert_eq!(stays.next().await.1["data"], 1);
     assert!(stream.ends().await);
+    assert_eq!(polling.await.unwrap(), 401);
     cy.relay(&target.url, &[("x-relayer-sign", "true")]).await;
     assert_contains(target.first().await.header("webhook-signature"), "v1,");
 }

@@ -134,7 +134,7 @@ impl Model {
         let (verdict, result, place) = match choice {
             0 => (Verdict::Done, Some(Outcome::default()), Place::Ended(State::Completed)),
             1 => (Verdict::Dead(failure.clone(), "t".to_owned()), Some(failure), Place::Ended(State::Error)),
-            _ => (Verdict::Retry(Millis(self.random.u64(..3))), None, Place::Waiting),
+            _ => (Verdict::Retry(Millis(self.random.u64(..3)), "failed".to_owned()), None, Place::Waiting),
         };
         let entry = self.jobs.iter_mut().find(|entry| entry.id == id).unwrap();
         let is_current = entry.place == Place::Leased(token.clone());
@@ -143,7 +143,7 @@ impl Model {
         }
         let settlement = Settlement {
             token,
-            id,
+            ticket: format!("{id} 0 0 0 0 1 0 k lane").parse().unwrap(),
             verdict,
             result,
             sequels: Vec::new(),

@@ -1,3 +1,5 @@
+use std::num::NonZeroUsize;
+
 use serde_json::Value;
 
 use crate::{
@@ -13,7 +15,7 @@ pub struct Channels {
     topic: Option<String>,
     /// The most to list
     #[arg(long, default_value = "1000", value_name = "COUNT")]
-    limit: usize,
+    limit: NonZeroUsize,
     #[command(flatten)]
     client: Client,
 }
@@ -21,7 +23,7 @@ pub struct Channels {
 impl Channels {
     pub async fn run(&self) -> anyhow::Result<()> {
         let channels =
-            self.client.collect(&["channels"], &given(&[("topic", &self.topic)]), "channels", self.limit).await?;
+            self.client.collect(&["channels"], &given(&[("topic", &self.topic)]), "channels", self.limit.get()).await?;
         self.client.print_list("channels", channels, "There are no channels.", |channels| {
             table(["TOPIC", "CHANNEL", "TYPE", "DEPTH", "LEASED", "DROPPED", "GOES TO"], channels.iter().map(row))
         });

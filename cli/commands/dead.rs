@@ -1,3 +1,5 @@
+use std::num::NonZeroUsize;
+
 use anyhow::{Context, ensure};
 use http::Method;
 use relayer_shared::id::Id;
@@ -24,7 +26,7 @@ enum Action {
     List {
         /// The most to list
         #[arg(long, default_value = "50", value_name = "COUNT")]
-        limit: usize,
+        limit: NonZeroUsize,
         #[command(flatten)]
         filters: Filters,
     },
@@ -80,7 +82,7 @@ impl Dead {
         match &self.action {
             None => client.print(&client.call(Method::GET, &["dead", "causes"], &[]).await?, causes),
             Some(Action::List { limit, filters }) => {
-                let letters = client.collect(&["dead"], &filters.query(), "jobs", *limit).await?;
+                let letters = client.collect(&["dead"], &filters.query(), "jobs", limit.get()).await?;
                 client.print_list("jobs", letters, "No dead letter matches.", listing);
             }
             Some(Action::Replay(choice)) => self.treat(choice, "replay", "replayed").await?,
@@ -117,6 +119,10 @@ impl Dead {
             }
         }
         client.print(&json!({"ok": skipped == 0, done: count, "skipped": skipped}), |_| format!("{count} {done}."));
+        ensure!(
+            count + skipped > 0 || query.is_empty(),
+            "none matches; filters are exact, as `relayer dead` shows them"
+        );
         ensure!(skipped == 0, "{skipped} cannot be sent again, since their channel is deleted or their record corrupt");
         Ok(())
     }
@@ -124,7 +130,8 @@ impl Dead {
 
 fn causes(answer: &Value) -> String {
     let Some(causes) = answer["causes"].as_array().filter(|causes| !causes.is_empty()) else {
-        return "There are no dead letters.".to_owned();
+        return "There are no dead letters. `relayer lanes` shows the errors of jobs that are still being retried."
+            .to_owned();
     };
     let rows = causes.iter().map(|cause| ["count", "error", "lane", "latest"].map(|field| cell(&cause[field])));
     let more = if answer["more"] == true { "\nThere are too many to count them all." } else { "" };

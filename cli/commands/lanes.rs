@@ -1,5 +1,6 @@
-use std::time::Duration;
+use std::{num::NonZeroUsize, time::Duration};
 
+use anyhow::ensure;
 use http::Method;
 use serde_json::{Value, json};
 
@@ -16,13 +17,15 @@ pub struct Lanes {
     action: Option<Action>,
     /// The most to list
     #[arg(long, default_value = "1000", value_name = "COUNT")]
-    limit: usize,
+    limit: NonZeroUsize,
     #[command(flatten)]
     client: Client,
 }
 
 #[derive(clap::Subcommand)]
 enum Action {
+    /// List them, which is the default
+    List,
     /// Start no more of a lane's jobs. Those in flight finish
     Pause { lane: String },
     /// End a pause
@@ -44,14 +47,18 @@ impl Lanes {
     pub async fn run(&self) -> anyhow::Result<()> {
         let client = &self.client;
         let answer = match &self.action {
-            None => {
-                let lanes = client.collect(&["lanes"], &[], "lanes", self.limit).await?;
+            None | Some(Action::List) => {
+                let lanes = client.collect(&["lanes"], &[], "lanes", self.limit.get()).await?;
                 client.print_list("lanes", lanes, "No lane has unfinished jobs or limits.", listing);
                 return Ok(());
             }
             Some(Action::Pause { lane }) => client.call(Method::POST, &["lanes", lane, "pause"], &[]).await?,
             Some(Action::Resume { lane }) => client.call(Method::POST, &["lanes", lane, "resume"], &[]).await?,
             Some(Action::Limit { lane, rate, concurrency }) => {
+                ensure!(
+                    [rate, concurrency].into_iter().flatten().all(|value| !value.trim().is_empty()),
+                    "a limit is blank; `none` removes one"
+                );
                 let limit = |(name, value): (&str, &str)| {
                     (name.to_owned(), json!((!value.trim().eq_ignore_ascii_case("none")).then_some(value)))
                 };
@@ -62,6 +69,9 @@ impl Lanes {
             }
         };
         client.print(&answer, |answer| listing(std::slice::from_ref(&answer["lane"])));
+        if answer["lane"]["depth"] == 0 && !client.json {
+            eprintln!("It has no jobs now. If it should, compare its name with those in `relayer lanes`.");
+        }
         Ok(())
     }
 }
@@ -69,9 +79,25 @@ impl Lanes {
 fn listing(lanes: &[Value]) -> String {
     let row = |lane: &Value| {
         let [name, state, depth, in_flight] = ["name", "state", "depth", "in_flight"].map(|field| cell(&lane[field]));
-        [name, state, depth, in_flight, age(&lane["oldest_age_ms"]), limits(lane), limits(&lane["limits"])]
+        let name = match lane["channel"]["channel"].as_str() {
+            Some(channel) => format!("{name} ({channel} on {})", cell(&lane["channel"]["topic"])),
+            None => name,
+        };
+        [
+            name,
+            state,
+            depth,
+            in_flight,
+            age(&lane["oldest_age_ms"]),
+            limits(lane),
+            limits(&lane["limits"]),
+            cell(&lane["last_error"]),
+        ]
     };
-    table(["LANE", "STATE", "DEPTH", "IN FLIGHT", "OLDEST", "CALLERS ASK", "ADMIN'S CAP"], lanes.iter().map(row))
+    table(
+        ["LANE", "STATE", "DEPTH", "IN FLIGHT", "OLDEST", "CALLERS ASK", "ADMIN'S CAP", "LAST ERROR"],
+        lanes.iter().map(row),
+    )
 }
 
 fn limits(of: &Value) -> String {

@@ -33,7 +33,16 @@ pub async fn read(client: &Client, id: &str, wait: Option<Millis>) -> anyhow::Re
     let request = client.request(Method::GET, &["response", id], &given(&[("wait", &text)])).await?;
     match client.ask(request, wait.unwrap_or_default().duration()).await {
         Err(error) if error.downcast_ref::<Refusal>().is_some_and(|refusal| refusal.status == 404) => {
-            client.call(Method::GET, &["jobs", id], &[]).await.or(Err(error))
+            let job = client.call(Method::GET, &["jobs", id], &[]).await.or(Err(error))?;
+            ensure!(
+                wait.is_none() || job["state"] == "error",
+                "this job keeps no result, so there is none to wait for"
+            );
+            Ok(job)
+        }
+        // The job itself knows why, and for how long.
+        Ok(result) if result["state"] == "retrying" => {
+            client.call(Method::GET, &["jobs", id], &[]).await.or(Ok(result))
         }
         result => result,
     }
@@ -56,6 +65,7 @@ fn for_people(result: &Value) -> String {
         ("state", "state"),
         ("attempts", "attempts"),
         ("next_attempt", "next attempt"),
+        ("last_error", "last error"),
         ("error", "error"),
         ("statusCode", "status"),
         ("callback_status", "callback"),

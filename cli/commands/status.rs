@@ -20,7 +20,7 @@ impl Status {
         self.client.print(&status, for_people);
         ensure!(status["consumers"] != 0, "no consumer is running, so nothing is delivered");
         ensure!(status["redis_memory_share"].as_f64() <= Some(0.75), "Redis is so full that new work is refused");
-        Ok(())
+        self.client.call(Method::GET, &["readyz"], &[]).await.map(drop)
     }
 
     pub async fn check_health(&self) -> anyhow::Result<()> {
@@ -35,9 +35,11 @@ fn for_people(status: &Value) -> String {
         return format!("{title}\nTotals are for admins. `relayer lanes` and `relayer dead` show your own jobs.");
     }
     let advice = if status["dead_letters"] == 0 { "" } else { "; `relayer dead` says why" };
+    let retried = if status["failing_lanes"] == 0 { "" } else { ", with retries left; `relayer lanes` says why" };
     let rows = [
         ("consumers", cell(&status["consumers"])),
         ("backlog", format!("{}; the oldest has waited {}", status["backlog"], age(&status["oldest_age_ms"]))),
+        ("failing lanes", format!("{}{retried}", status["failing_lanes"])),
         ("dead letters", format!("{}{advice}", status["dead_letters"])),
         (
             "so far",

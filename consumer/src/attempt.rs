@@ -8,21 +8,29 @@ use std::{
 
 use bytes::Bytes;
 use http::header::RETRY_AFTER;
+use hyper::body::{Body, Incoming};
 use relayer_shared::{
     budget::{Budget, Buffer},
     job::{Job, PREVIEW_BYTES},
     lane::Lane,
     outcome::Response,
     signing::SigningKey,
-    store::Ticket,
+    store::{CorruptRecord, Ticket},
     units::Millis,
 };
 use tokio::time::{Instant, timeout_at};
 
-use crate::{clients::Clients, failure::Failure, outgoing};
+use crate::{
+    connection::Connection,
+    connector::Connector,
+    failure::Failure,
+    outgoing::{self, Target},
+    pool::Pool,
+};
 
 pub struct Courier {
-    clients: Clients,
+    connector: Connector,
+    pub pool: Pool,
     /// For response bodies.
     budget: Budget,
     max_response: usize,
@@ -51,8 +59,8 @@ pub struct Answer {
 }
 
 impl Courier {
-    pub fn new(clients: Clients, budget: Budget, max_response: usize) -> Self {
-        Self { clients, budget, max_response, turns: Mutex::default() }
+    pub fn new(connector: Connector, budget: Budget, max_response: usize) -> Self {
+        Self { connector, pool: Pool::default(), budget, max_response, turns: Mutex::default() }
     }
 
     pub async fn attempt(
@@ -63,17 +71,27 @@ impl Courier {
         wanted: Wanted,
     ) -> Result<Answer, Failure> {
         let deadline = Instant::now() + job.policy.timeout.duration();
-        let request = outgoing::request(ticket.id, job, keys).map_err(|corrupt| Failure::Final(corrupt.to_string()))?;
+        let target = Target::of(&job.url).ok_or(CorruptRecord)?;
         let send = async {
-            let client = self.clients.for_job(job, request.url()).await?;
-            Ok::<_, Failure>(client.execute(request).await?)
+            let route = self.connector.route(job, target.origin()).await?;
+            let proxy = route.proxy.as_ref().map(|proxy| &proxy.url);
+            let request = outgoing::request(ticket.id, job, &target, keys, proxy).ok_or(CorruptRecord)?;
+            let mut connection = match self.pool.take(&route) {
+                Some(connection) => connection,
+                None => Box::pin(self.connector.connect(&route)).await?,
+            };
+            Ok::<_, Failure>((connection.send(request).await?, connection, route))
         };
-        let mut reply = timeout_at(deadline, send).await.map_err(|_| Failure::timeout("request"))??;
+        let (reply, mut connection, route) =
+            timeout_at(deadline, send).await.map_err(|_| Failure::timeout("request"))??;
 
         let status = reply.status().as_u16();
         let retry_after = reply.headers().get(RETRY_AFTER).and_then(|value| retry_after(value.to_str().ok()?));
         let headers = wanted.headers.then(|| reply.headers().iter().collect());
-        let (body, truncated) = self.read_body(&ticket.lane, &mut reply, wanted.body.unwrap_or(0), deadline).await?;
+        let (body, truncated) = self
+            .read_body(&ticket.lane, &mut connection, reply.into_body(), wanted.body.unwrap_or(0), deadline)
+            .await?;
+        self.pool.put(route, connection);
         let response = Response {
             status,
             headers,
@@ -88,16 +106,18 @@ impl Courier {
     async fn read_body(
         &self,
         lane: &Lane,
-        reply: &mut reqwest::Response,
+        connection: &mut Connection,
+        mut body: Incoming,
         keep: usize,
         mut deadline: Instant,
     ) -> Result<(Bytes, bool), Failure> {
-        let announced = reply.content_length().and_then(|length| length.try_into().ok()).unwrap_or(usize::MAX);
+        let announced = body.size_hint().exact().and_then(|length| length.try_into().ok()).unwrap_or(usize::MAX);
         let mut buffer = Buffer::new(&self.budget, keep.min(announced).min(self.max_response));
         let (mut read, mut is_whole) = (0, true);
         let mut _turn = None;
         while read <= self.max_response
-            && let Some(chunk) = timeout_at(deadline, reply.chunk()).await.map_err(|_| Failure::timeout("read"))??
+            && let Some(chunk) =
+                timeout_at(deadline, connection.chunk(&mut body)).await.map_err(|_| Failure::timeout("read"))??
         {
             if !buffer.make_room(&chunk) {
                 // Our own lack of memory does not count against the target.

@@ -18,13 +18,16 @@ use crate::{
 /// Behind the hint that there is work, in case that is lost.
 pub const POLL: Duration = Duration::from_millis(500);
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(100);
+/// A consumer that keeps up with a busy listener would otherwise make many small trips, and each costs Redis an fsync.
+const LINGER: Duration = Duration::from_millis(5);
+const BUSY_CLAIM: usize = 8;
 const MOST_BATCH_JOBS: usize = 512;
 const MOST_BATCH_BYTES: usize = 1 << 20;
 
 pub struct Desk {
     pub partition: Partition,
     pub leases: Arc<Leases>,
-    pub is_on_trip: bool,
+    is_on_trip: bool,
     pub claimed_at: Instant,
     /// These keep their slots until they join a batch.
     finished: VecDeque<Finished>,
@@ -35,6 +38,8 @@ pub struct Desk {
     /// The lease of a claim that got no answer, and may hold jobs.
     unanswered: Option<Arc<Lease>>,
     claim_at: Instant,
+    /// It makes no trip before then.
+    linger_until: Option<Instant>,
     is_crowded: bool,
     has_new_room: bool,
     has_memory: bool,
@@ -56,6 +61,7 @@ impl Desk {
             batch: Vec::new(),
             unanswered: None,
             claim_at: now,
+            linger_until: None,
             is_crowded: false,
             has_new_room: false,
             has_memory: false,
@@ -69,12 +75,17 @@ impl Desk {
     }
 
     /// At a stop, a little over Redis's memory limit is better than delivering these again.
-    pub fn stop_waiting_for_memory(&mut self) {
+    pub fn stop_waiting(&mut self) {
         self.finished.append(&mut self.bulky);
+        self.linger_until = None;
     }
 
     pub fn has_unsettled(&self) -> bool {
         !(self.finished.is_empty() && self.bulky.is_empty() && self.batch.is_empty())
+    }
+
+    pub fn is_busy(&self) -> bool {
+        self.is_on_trip || self.linger_until.is_some()
     }
 
     pub fn is_failing(&self) -> bool {
@@ -92,17 +103,19 @@ impl Desk {
     /// `None` while it cannot claim.
     pub fn next_claim(&self) -> Option<Instant> {
         let time = if self.is_crowded && self.has_new_room { self.claimed_at } else { self.claim_at };
-        (!self.is_on_trip && !self.is_failing()).then_some(time)
+        (!self.is_busy() && !self.is_failing()).then_some(time)
     }
 
     /// When it has a reason for a trip other than a claim or a job's end.
     pub fn next_errand(&self) -> Option<Instant> {
-        self.retry_at.or((!self.bulky.is_empty()).then_some(self.ask_for_memory_at)).filter(|_| !self.is_on_trip)
+        let for_memory = (!self.bulky.is_empty()).then_some(self.ask_for_memory_at);
+        self.linger_until.or(self.retry_at).or(for_memory).filter(|_| !self.is_on_trip)
     }
 
     /// Returns whether it freed any slot.
     pub fn fill_batch(&mut self, capacity: &mut Capacity, now: Instant) -> bool {
-        if self.is_on_trip || !self.batch.is_empty() {
+        self.linger_until.take_if(|until| *until <= now);
+        if self.is_busy() || !self.batch.is_empty() {
             return false;
         }
         let (takes_bulky, mut bytes) = (take(&mut self.has_memory), 0);
@@ -122,7 +135,7 @@ impl Desk {
     /// It claims if it is given the consumer's capacity.
     pub fn set_out(&mut self, capacity: Option<&Capacity>, now: Instant) -> Option<Trip> {
         let asks_for_memory = self.next_errand().is_some_and(|time| time <= now);
-        let is_held_up = self.is_on_trip || self.is_failing() && !asks_for_memory;
+        let is_held_up = self.is_busy() || self.is_failing() && !asks_for_memory;
         if is_held_up || capacity.is_none() && self.batch.is_empty() && !asks_for_memory {
             return None;
         }
@@ -153,6 +166,8 @@ impl Desk {
             return None;
         };
         self.is_crowded = claim.is_crowded;
+        let has_caught_up = !(claim.is_crowded || claim.is_limited || claim.ask_again_in == Some(Duration::ZERO));
+        self.linger_until = (has_caught_up && claim.jobs.len() >= BUSY_CLAIM).then(|| now + LINGER);
         self.claim_by(now + claim.ask_again_in.unwrap_or(POLL));
         Some((lease, claim))
     }

@@ -44,11 +44,11 @@ pub struct Dispatcher {
 }
 
 impl Dispatcher {
-    pub fn new(traveller: Traveller, worker: Worker, desks: Vec<Desk>, total: Holding) -> Self {
+    pub fn new(traveller: Traveller, worker: Arc<Worker>, desks: Vec<Desk>, total: Holding) -> Self {
         Self {
             work: traveller.store.watch(Hint::Work, None),
             traveller: Arc::new(traveller),
-            worker: Arc::new(worker),
+            worker,
             capacity: Capacity::new(total),
             slots: Arc::new(Semaphore::new(total.slots)),
             desks,
@@ -97,7 +97,7 @@ impl Dispatcher {
 
     async fn wait_for_something(&mut self, at_most_until: Instant) {
         let wake_at = self.desks.iter().filter_map(Desk::next_errand).fold(at_most_until, Instant::min);
-        let could_set_out = self.desks.iter().any(|desk| !desk.is_on_trip);
+        let could_set_out = self.desks.iter().any(|desk| !desk.is_busy());
         tokio::select! {
             biased;
             Some(trip) = self.trips.next() => self.come_back(trip),
@@ -153,8 +153,8 @@ impl Dispatcher {
         while let Some(joined) = self.running.join_next().await {
             self.collect(joined);
         }
-        self.desks.iter_mut().for_each(Desk::stop_waiting_for_memory);
         self.finish_trips().await;
+        self.desks.iter_mut().for_each(Desk::stop_waiting);
         while self.desks.iter().any(|desk| desk.has_unsettled() && !desk.is_failing()) {
             self.set_out(false);
             self.finish_trips().await;

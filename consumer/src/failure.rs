@@ -2,6 +2,7 @@
 
 use std::{error::Error, io};
 
+use relayer_shared::store::CorruptRecord;
 use rustls::CertificateError;
 
 use crate::egress::Blocked;
@@ -14,6 +15,14 @@ pub enum Failure {
 }
 
 impl Failure {
+    pub fn at(step: &str, error: &(dyn Error + 'static)) -> Self {
+        let kind = causes(error).filter_map(|cause| cause.downcast_ref::<io::Error>()).last().map(io::Error::kind);
+        Self::Transport(match causes(error).find_map(|cause| cause.downcast_ref()) {
+            Some(tls) => format!("{}(tls)", tls_code(tls)),
+            None => format!("{}({step})", io_code(kind)),
+        })
+    }
+
     pub fn timeout(step: &str) -> Self {
         Self::Transport(format!("ETIMEDOUT({step})"))
     }
@@ -25,26 +34,15 @@ impl From<Blocked> for Failure {
     }
 }
 
-/// The text is all our own, because the client's errors print the URL, credentials and all.
-impl From<reqwest::Error> for Failure {
-    fn from(error: reqwest::Error) -> Self {
-        if let Some(blocked) = cause::<Blocked>(&error) {
-            return blocked.clone().into();
-        }
-        if error.is_builder() {
-            return Self::Final("EINVAL(request)".to_owned());
-        }
-        let (code, step) = if error.is_dns() {
-            ("ENOTFOUND", "getaddrinfo")
-        } else if let Some(tls) = cause::<rustls::Error>(&error) {
-            (tls_code(tls), "tls")
-        } else if cause::<hyper::Error>(&error).is_some_and(hyper::Error::is_parse) {
-            ("EPROTO", "parse")
-        } else {
-            let kind = causes(&error).filter_map(|cause| cause.downcast_ref::<io::Error>()).last().map(io::Error::kind);
-            (io_code(kind), if error.is_connect() { "connect" } else { "read" })
-        };
-        Self::Transport(format!("{code}({step})"))
+impl From<CorruptRecord> for Failure {
+    fn from(corrupt: CorruptRecord) -> Self {
+        Self::Final(corrupt.to_string())
+    }
+}
+
+impl From<hyper::Error> for Failure {
+    fn from(error: hyper::Error) -> Self {
+        if error.is_parse() { Self::Transport("EPROTO(parse)".to_owned()) } else { Self::at("read", &error) }
     }
 }
 
@@ -54,10 +52,6 @@ fn causes<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn
         Some(io) => io.get_ref().map(|inner| inner as _),
         None => (*error).source(),
     })
-}
-
-fn cause<T: Error + 'static>(error: &reqwest::Error) -> Option<&T> {
-    causes(error).find_map(|cause| cause.downcast_ref())
 }
 
 fn tls_code(error: &rustls::Error) -> &'static str {

@@ -39,7 +39,7 @@ impl Finished {
         let Self { ticket, job, decision: Decision { outcome, next, is_refused, is_unreached, sequel }, .. } = self;
         let brief = || outcome.kept(Persistence::Status);
         let verdict = match *next {
-            Next::Retry(wait) => Verdict::Retry(wait),
+            Next::Retry(wait) => Verdict::Retry(wait, outcome.error.clone().unwrap_or_default()),
             Next::Postpone(wait) => Verdict::Postpone(wait),
             Next::End if outcome.error.is_some() => {
                 Verdict::Dead(brief(), job.as_ref().and_then(|job| job.topic.as_deref()).unwrap_or(NO_TOPIC).to_owned())
@@ -56,7 +56,7 @@ impl Finished {
             .flat_map(|job| callback::owed(ticket.id, job, outcome, ticket.attempts + 1, mask));
         Settlement {
             token: self.terms.lease.token.clone(),
-            id: ticket.id,
+            ticket: ticket.clone(),
             verdict,
             events: self.events(claimant, result.as_ref()),
             result,

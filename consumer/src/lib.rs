@@ -2,7 +2,8 @@
 
 mod attempt;
 mod channels;
-mod clients;
+mod connection;
+mod connector;
 mod desk;
 mod dispatch;
 mod egress;
@@ -14,6 +15,7 @@ mod metrics;
 mod monitor;
 mod mqtt;
 mod outgoing;
+mod pool;
 mod settings;
 mod trip;
 mod upkeep;
@@ -23,7 +25,7 @@ mod work;
 use std::sync::Arc;
 
 use attempt::Courier;
-use clients::Clients;
+use connector::Connector;
 use desk::Desk;
 use dispatch::Dispatcher;
 use egress::Guard;
@@ -75,11 +77,11 @@ pub async fn start(
         redis.hosts_on(port).into_iter().chain(mongo_hosts).collect()
     };
     let guard = Guard::new(settings.allow_target.clone(), Box::new(store_hosts));
-    let clients = Clients::new(guard, trust, proxy);
+    let connector = Connector::new(guard, trust, proxy)?;
 
     // Half the memory is for requests, half for responses.
     let half = shared.max_buffered.0 / 2;
-    let courier = Courier::new(clients, Budget::new(half), settings.max_response.0);
+    let courier = Courier::new(connector, Budget::new(half), settings.max_response.0);
     let slots = open_files::reserve(settings.concurrency as usize, "--concurrency");
 
     let publisher = Publisher::start(store.clone());
@@ -103,7 +105,9 @@ pub async fn start(
     let drained = CancellationToken::new();
     let feeder = |handler| Feeder::new(store.clone(), handler, shared.mask(), settings.lease).run(drained.clone());
     companions.extend(configured.into_iter().map(feeder));
-    let worker = Worker { courier, keyring, store: store.clone(), publisher, stopping: stopping.clone() };
+    let worker = Arc::new(Worker { courier, keyring, store: store.clone(), publisher, stopping: stopping.clone() });
+    let sweeper = worker.clone();
+    chores.spawn(async move { sweeper.courier.pool.close_stale_ones().await });
     let dispatcher =
         Dispatcher::new(Traveller::new(store, settings.lease, shared), worker, desks, Holding { slots, bytes: half });
     let drain_timeout = shared.drain_timeout.duration();

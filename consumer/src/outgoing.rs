@@ -1,10 +1,12 @@
 //! The request that a job's target gets.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
+use bytes::Bytes;
 use http::{
-    HeaderMap, HeaderName, HeaderValue, Method,
-    header::{ACCEPT_ENCODING, AUTHORIZATION, CONTENT_LENGTH},
+    HeaderMap, HeaderName, HeaderValue, Method, Request,
+    header::{ACCEPT, ACCEPT_ENCODING, AUTHORIZATION, CONTENT_LENGTH, HOST, PROXY_AUTHORIZATION},
 };
+use http_body_util::Full;
 use percent_encoding::percent_decode_str;
 use relayer_shared::{
     headers::RELAYER_PREFIX,
@@ -12,27 +14,74 @@ use relayer_shared::{
     job::Job,
     moment,
     signing::{self, SigningKey},
-    store::CorruptRecord,
 };
 use url::Url;
 
 const WEBHOOK_ID: HeaderName = HeaderName::from_static("webhook-id");
 
-/// The listener checked all that is parsed here, so only a damaged record fails.
-pub fn request(id: Id, job: &Job, keys: &[SigningKey]) -> Result<reqwest::Request, CorruptRecord> {
-    build(id, job, keys).ok_or(CorruptRecord)
+/// The parts of a URL that the listener has normalised, and that therefore needs no second parsing.
+pub struct Target<'a> {
+    scheme: &'a str,
+    login: Option<&'a str>,
+    host_and_port: &'a str,
+    path_and_query: &'a str,
 }
 
-fn build(id: Id, job: &Job, keys: &[SigningKey]) -> Option<reqwest::Request> {
-    let method: Method = job.method.parse().ok()?;
-    let mut url: Url = job.url.parse().ok()?;
+impl<'a> Target<'a> {
+    pub fn of(url: &'a str) -> Option<Self> {
+        let (scheme, rest) = url.split('#').next()?.split_once("://")?;
+        let (authority, path_and_query) = rest.split_at(rest.find('/')?);
+        let (login, host_and_port) =
+            authority.rsplit_once('@').map_or((None, authority), |(login, host)| (Some(login), host));
+        Some(Self { scheme, login, host_and_port, path_and_query })
+    }
+
+    pub fn origin(&self) -> String {
+        [self.scheme, "://", self.host_and_port].concat()
+    }
+
+    fn basic_credentials(&self) -> Option<HeaderValue> {
+        let (user, password) = self.login.map(|login| login.split_once(':').unwrap_or((login, "")))?;
+        let pair: Vec<u8> = percent_decode_str(&format!("{user}:{password}")).collect();
+        format!("Basic {}", BASE64_STANDARD.encode(pair)).try_into().ok()
+    }
+}
+
+pub fn basic_credentials(url: &str) -> Option<HeaderValue> {
+    Target::of(url)?.basic_credentials()
+}
+
+/// The listener checked all that is parsed here, so only a damaged record gives `None`.
+pub fn request(
+    id: Id,
+    job: &Job,
+    target: &Target<'_>,
+    keys: &[SigningKey],
+    proxy: Option<&Url>,
+) -> Option<Request<Full<Bytes>>> {
+    let mut request = Request::new(Full::new(job.body.clone()));
+    *request.method_mut() = job.method.parse().ok()?;
+    *request.headers_mut() = headers(id, job, target, keys, request.method())?;
+    // With TLS the proxy is only a tunnel, and sees none of this.
+    *request.uri_mut() = match proxy.filter(|_| target.scheme == "http") {
+        None => target.path_and_query.parse().ok()?,
+        Some(proxy) => {
+            request.headers_mut().extend(basic_credentials(proxy.as_str()).map(|basic| (PROXY_AUTHORIZATION, basic)));
+            (target.origin() + target.path_and_query).parse().ok()?
+        }
+    };
+    Some(request)
+}
+
+fn headers(id: Id, job: &Job, target: &Target<'_>, keys: &[SigningKey], method: &Method) -> Option<HeaderMap> {
     let mut headers = HeaderMap::with_capacity(12);
+    headers.insert(HOST, target.host_and_port.try_into().ok()?);
     for (name, value) in job.headers.iter().filter(|(name, _)| !name.starts_with(RELAYER_PREFIX)) {
         headers.append(name.parse::<HeaderName>().ok()?, value.try_into().ok()?);
     }
 
     if headers.get(WEBHOOK_ID).is_none_or(HeaderValue::is_empty) {
-        headers.insert(WEBHOOK_ID, id.to_string().try_into().ok()?);
+        headers.insert(WEBHOOK_ID, id.text(&mut [0; 36]).try_into().ok()?);
     }
     if !keys.is_empty() {
         let timestamp = (moment::now() / 1000).to_string();
@@ -40,28 +89,37 @@ fn build(id: Id, job: &Job, keys: &[SigningKey]) -> Option<reqwest::Request> {
         headers.insert("webhook-signature", signature.try_into().ok()?);
         headers.insert("webhook-timestamp", timestamp.try_into().ok()?);
     }
+    headers.entry(ACCEPT).or_insert(HeaderValue::from_static("*/*"));
     if headers.contains_key(ACCEPT_ENCODING) {
         headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
     }
-    // Many servers refuse a POST with no length, and the client gives an empty one none.
-    if job.body.is_empty() && [Method::POST, Method::PUT, Method::PATCH].contains(&method) {
+    // Many servers refuse a POST with no length, and hyper gives an empty one none.
+    if job.body.is_empty() && [Method::POST, Method::PUT, Method::PATCH].contains(method) {
         headers.insert(CONTENT_LENGTH, HeaderValue::from_static("0"));
     }
-    if let Some(basic) = take_credentials(&mut url) {
-        headers.entry(AUTHORIZATION).or_insert(basic.try_into().ok()?);
+    if let Some(basic) = target.basic_credentials() {
+        headers.entry(AUTHORIZATION).or_insert(basic);
     }
-
-    let mut request = reqwest::Request::new(method, url);
-    *request.headers_mut() = headers;
-    *request.body_mut() = Some(job.body.clone().into());
-    Some(request)
+    Some(headers)
 }
 
-fn take_credentials(url: &mut Url) -> Option<String> {
-    if url.username().is_empty() && url.password().is_none() {
-        return None;
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use url::Position;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(relayer_shared::seeded!())]
+
+        #[test]
+        fn a_normalised_url_splits_as_its_parser_would(text in r"https?://([a@:%é]{0,4}@)?(h|\[::1\]|0x7f\.1)(:80|:81)?[a/?#@:\\ ]{0,8}") {
+            let Ok(url) = text.parse::<Url>() else { return Ok(()) };
+            let target = Target::of(url.as_str()).unwrap();
+            prop_assert_eq!(target.origin(), url.origin().ascii_serialization());
+            prop_assert_eq!(target.path_and_query, &url[Position::BeforePath..Position::AfterQuery]);
+            prop_assert_eq!(target.login.is_some(), !url.username().is_empty() || url.password().is_some());
+        }
     }
-    let pair: Vec<u8> = percent_decode_str(&format!("{}:{}", url.username(), url.password().unwrap_or(""))).collect();
-    url.set_password(None).and(url.set_username("")).ok()?;
-    Some(format!("Basic {}", BASE64_STANDARD.encode(pair)))
 }

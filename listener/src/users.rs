@@ -33,6 +33,8 @@ pub struct UserEntry {
     admin: bool,
     #[serde(default)]
     relay: bool,
+    #[serde(default)]
+    metrics: bool,
     #[serde(default, deserialize_with = "one_or_many")]
     read: Vec<String>,
     #[serde(default, deserialize_with = "one_or_many")]
@@ -56,6 +58,7 @@ pub struct User {
     pub name: String,
     pub is_admin: bool,
     may_relay: bool,
+    may_scrape: bool,
     pub topics: Permissions,
     pub signer: Signer,
     /// A reload has removed or changed this user, and what it has open must end.
@@ -67,6 +70,7 @@ impl User {
         Self {
             name: name.to_owned(),
             is_admin: false,
+            may_scrape: false,
             may_relay,
             topics,
             signer: keyring.signer(name, false),
@@ -79,6 +83,7 @@ impl User {
             name: name.to_owned(),
             signer: keyring.signer(name, true),
             is_admin: true,
+            may_scrape: true,
             may_relay: true,
             topics: Permissions::all_with(|| Scope::Everything),
             revoked: CancellationToken::new(),
@@ -86,13 +91,17 @@ impl User {
     }
 
     fn is_same_as(&self, other: &Self) -> bool {
-        (&self.name, self.is_admin, self.may_relay, &self.topics, self.signer)
-            == (&other.name, other.is_admin, other.may_relay, &other.topics, other.signer)
+        (&self.name, self.is_admin, self.may_relay, self.may_scrape, &self.topics, self.signer)
+            == (&other.name, other.is_admin, other.may_relay, other.may_scrape, &other.topics, other.signer)
     }
 
-    /// Anonymous callers of a shared listener are the only ones who have shown nothing.
-    pub fn is_anonymous(&self) -> bool {
-        self.name == ANONYMOUS
+    pub fn check_metrics(&self) -> Result<(), String> {
+        self.may_scrape.then_some(()).ok_or_else(|| format!("user {} lacks the permission `metrics`", self.name))
+    }
+
+    /// For a call that has waited, and may since have lost its right to an answer.
+    pub fn check_current(&self) -> Result<(), Unknown> {
+        if self.revoked.is_cancelled() { Err(Unknown::Revoked) } else { Ok(()) }
     }
 
     pub fn check_relay(&self) -> Result<(), String> {
@@ -126,6 +135,8 @@ pub enum Unknown {
     NoToken,
     #[error("the token is not valid")]
     WrongToken,
+    #[error("this user has been changed or removed; try again")]
+    Revoked,
 }
 
 impl Users {
@@ -146,8 +157,11 @@ impl Users {
                 create: scope(&entry.create)?,
                 delete: scope(&entry.delete)?,
             };
-            let user =
-                if entry.admin { User::admin(&name, keyring) } else { User::new(&name, entry.relay, topics, keyring) };
+            let user = if entry.admin {
+                User::admin(&name, keyring)
+            } else {
+                User { may_scrape: entry.metrics, ..User::new(&name, entry.relay, topics, keyring) }
+            };
             add(&mut by_token, entry.token, user)?;
         }
         if settings.allow_anonymous || !by_token.is_empty() {

@@ -23,7 +23,7 @@ async function treatAll(verb, filter, report) {
 
 /** @param {string} label @param {Filter} filter @param {string} which @param {string} [kind] */
 function replayAll(label, filter, which, kind) {
-  const question = h("p", {}, `This sends ${which} again, each under its own id and with all its retries.`);
+  const question = h("p", {}, `This sends ${which} again. A replay keeps its id, and has all its retries.`);
   const work = async (/** @type {(progress: string) => void} */ report) =>
     (await ask("Replay dead letters?", question, "Replay")) ? treatAll("replay", filter, report) : undefined;
   return action(label, work, { kind, about: filter.error ? `${filter.error} in ${filter.lane}` : undefined });
@@ -49,15 +49,19 @@ export function causesTable(causes) {
     ["Latest", ({ latest }) => time(latest)],
     [
       "Actions",
-      ({ error, lane, ...cause }) => replayAll("Replay", { error, lane }, plural(cause.count, "job")),
+      ({ error, lane, ...cause }) =>
+        replayAll("Replay", { error, lane }, `${plural(cause.count, "job")} of ${lane} that failed with ${error}`),
       "actions",
     ],
   ]);
 }
 
-/** @param {Letter[]} letters */
-function lettersTable(letters) {
-  if (!letters.length) return empty("No dead letters here");
+/** @param {Letter[]} letters @param {boolean} hasMore */
+function lettersTable(letters, hasMore) {
+  if (!letters.length)
+    return hasMore
+      ? empty("None among the newest", "The next page looks further back.")
+      : empty("No dead letters here");
   return table(letters, [
     ["Failed", ({ date }) => time(date)],
     ["Job", ({ id }) => jobLink(id)],
@@ -69,10 +73,10 @@ function lettersTable(letters) {
 }
 
 /** @param {import("./api.js").Visit} visit */
-export function dead({ signal, query }) {
+export function dead({ signal, viewer, query }) {
   const filter = { error: query.get("error"), lane: query.get("lane") };
   const isNarrowed = Boolean(filter.error || filter.lane);
-  const which = isNarrowed ? "every dead letter that matches" : "every dead letter";
+  const which = `every dead letter${isNarrowed ? " that matches" : ""} of ${viewer.admin ? "any user" : "yours"}`;
   const purge = async (/** @type {(progress: string) => void} */ report) => {
     const isSure = await ask(
       "Delete dead letters?",
@@ -107,7 +111,10 @@ export function dead({ signal, query }) {
         ),
     card(
       "Newest first",
-      live(signal, letters, (page) => [lettersTable(page.jobs), pager("dead", query, page.cursor)]),
+      live(signal, letters, (page) => [
+        lettersTable(page.jobs, Boolean(page.cursor)),
+        pager("dead", query, page.cursor),
+      ]),
     ),
   ];
 }

@@ -8,11 +8,18 @@ import { queryText } from "./api.js";
  * @typedef {Record<string, string | number | boolean | null | undefined | ((event: any) => unknown)>} Attributes
  */
 
+/** These would make the text around them read backwards. */
+const REORDERING = /[\u202a-\u202e\u2066-\u2069]/g;
+
 /** @param {Child} child @returns {(Node | string)[]} */
 function nodes(child) {
   if (Array.isArray(child)) return child.flatMap(nodes);
   if (child === null || child === undefined || child === false || child === "") return [];
-  return [child instanceof Node ? child : String(child)];
+  return [
+    child instanceof Node
+      ? child
+      : String(child).replace(REORDERING, (mark) => `\\u${mark.charCodeAt(0).toString(16)}`),
+  ];
 }
 
 /** @param {Element} parent @param {Children} children */

@@ -12,7 +12,7 @@ import { live } from "./live.js";
  *   nextAttempt?: string, callback?: string, task?: Message & { method: string, target: string }, err?: { error: string },
  *   result?: Answer }} JobEvent
  * @typedef {{ state: string, topic: string, attempts: number, error?: string, traceID?: string }} Progress
- * @typedef {Progress & { owner: string, lane: string, next_attempt?: string, callback_of?: string,
+ * @typedef {Progress & { owner: string, lane: string, next_attempt?: string, last_error?: string, callback_of?: string,
  *   request?: Message & { method: string, url: string } }} Held
  */
 
@@ -85,7 +85,10 @@ function details(id, hasHistory, [held, result, history]) {
     held ?? result ?? (last && { ...last, attempts: last.attempt, error: last.err?.error, traceID: undefined });
   const historyFault = typeof history === "string" && alert("bad", history);
   if (!known) {
-    const advice = "It may be another user's, or have been delivered with nothing kept.";
+    const advice =
+      id.length < 32
+        ? "An id has 36 characters. Lists show only its start, as a link."
+        : "It may be another user's, or have been delivered with nothing kept.";
     return [historyFault, card("", empty("No job has this id", advice))];
   }
   const task = events[0]?.task;
@@ -93,7 +96,7 @@ function details(id, hasHistory, [held, result, history]) {
   const answer = result?.statusCode ? result : last?.result;
   const about = facts({
     State: badge(known.state),
-    Error: explained(known.error),
+    Error: explained(known.error ?? held?.last_error),
     Attempts: known.attempts,
     "Next attempt": time(held?.next_attempt),
     Callback: result?.callback_status ?? result?.callback_err,

@@ -1,11 +1,12 @@
 import { call, get } from "./api.js";
 import { action, ask, badge, card, empty, field, h, head, mono, pager, soft, table } from "./dom.js";
-import { age, count } from "./format.js";
+import { age, count, explained, time } from "./format.js";
 import { live } from "./live.js";
 
 /**
  * @typedef {{ rate: string | null, concurrency: number | null, ordered?: boolean }} Limits
- * @typedef {Limits & { name: string, state: string, depth: number, in_flight: number, oldest_age_ms: number, limits: Limits }} Lane
+ * @typedef {Limits & { name: string, state: string, depth: number, in_flight: number, oldest_age_ms: number, limits: Limits,
+ *   channel: { topic: string, channel: string } | null, last_error?: string, last_error_date?: string }} Lane
  */
 
 /** @param {Limits} limits */
@@ -41,16 +42,31 @@ function controls({ name, state, limits }) {
   ];
 }
 
+/** @param {Lane} lane */
+const nameOf = ({ name, channel }) => (channel ? [`Channel ${channel.channel} on `, mono(channel.topic)] : mono(name));
+
+/** @param {Lane[]} all */
+export function failingTable(all) {
+  return table(all, [
+    ["Cause", (lane) => explained(lane.last_error), "text"],
+    ["Lane", nameOf, "text"],
+    ["Jobs", ({ depth }) => count(depth), "number"],
+    ["Latest", (lane) => time(lane.last_error_date)],
+    ["State", ({ state }) => badge(state === "active" ? "retrying" : state)],
+  ]);
+}
+
 /** @param {Lane[]} all @param {boolean} isAdmin */
 function lanesTable(all, isAdmin) {
   if (!all.length)
     return empty("Every lane is empty", "A lane shows here while it has unfinished jobs, or an admin's limit.");
   return table(all, [
-    ["Lane", ({ name }) => mono(name), "text"],
+    ["Lane", nameOf, "text"],
     ["State", ({ state }) => badge(state)],
     ["Jobs", ({ depth }) => count(depth), "number"],
     ["In flight", (lane) => count(lane.in_flight), "number"],
     ["Oldest", (lane) => age(lane.oldest_age_ms), "number"],
+    ["Last error", (lane) => mono(lane.last_error), "text"],
     ["Callers ask", limitsText],
     ["Admin's cap", ({ limits }) => limitsText(limits)],
     ["Actions", (lane) => isAdmin && controls(lane), "actions"],

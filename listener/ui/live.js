@@ -17,10 +17,9 @@ export function pause(millis, signal) {
 const nameOf = (element) => element.getAttribute("aria-label") ?? element.getAttribute("href") ?? element.textContent;
 
 /** @param {HTMLElement} area */
-function isInUse(area) {
+function hasSelection(area) {
   const selection = getSelection();
-  const hasSelection = selection && !selection.isCollapsed && area.contains(selection.anchorNode);
-  return hasSelection || area.querySelector("[aria-disabled], :active") !== null;
+  return selection && !selection.isCollapsed && area.contains(selection.anchorNode);
 }
 
 /** @param {HTMLElement} area @param {import("./dom.js").Child} content */
@@ -45,7 +44,9 @@ export function live(signal, load, draw, everyMillis = 2000) {
     const data = await load();
     fill(faults);
     const text = JSON.stringify(data);
-    if (text === shown || isInUse(area)) return;
+    if (text === shown || area.querySelector("[aria-disabled], :active")) return;
+    if (hasSelection(area))
+      return fill(faults, h("span", { class: "held badge warn" }, "Paused while text is selected"));
     shown = text;
     replace(area, draw(data));
   };
@@ -63,5 +64,5 @@ export function live(signal, load, draw, everyMillis = 2000) {
     }
   };
   repeat();
-  return h("div", { class: "stack" }, faults, area);
+  return h("div", { class: "stack live" }, faults, area);
 }

@@ -3,6 +3,7 @@ import { WINDOW_MS, chart } from "./chart.js";
 import { causesTable } from "./dead.js";
 import { alert, card, empty, h, head, href, table } from "./dom.js";
 import { age, brief, count, plural } from "./format.js";
+import { failingTable } from "./lanes.js";
 import { live } from "./live.js";
 
 /**
@@ -89,11 +90,12 @@ function handlersTable({ handlers }) {
 
 /** @param {import("./api.js").Visit} visit */
 export function overview({ signal, viewer }) {
-  const causes = live(
-    signal,
-    () => get(["dead", "causes"]),
-    (answer) => causesTable(answer.causes.slice(0, 5)),
-  );
+  const load = () => Promise.all([get(["lanes"], { failing: "true", limit: 5 }), get(["dead", "causes"])]);
+  const causes = live(signal, load, ([{ lanes }, dead]) => {
+    if (!lanes.length) return causesTable(dead.causes.slice(0, 5));
+    const ended = dead.causes.length > 0 && [h("h3", {}, "Failed for good"), causesTable(dead.causes.slice(0, 5))];
+    return [h("h3", {}, "Still being retried"), failingTable(lanes), ended];
+  });
   return [
     head(
       "Overview",

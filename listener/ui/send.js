@@ -11,6 +11,9 @@ function requestOf({ method, body, headers, ...policies }) {
     .split("\n")
     .map((line) => line.trim())
     .filter(Boolean);
+  // A browser and curl would each choose another.
+  if (body && method !== "GET" && !lines.some((line) => /^content-type\s*:/i.test(line)))
+    lines.push("Content-Type: text/plain");
   return { method, body: method === "GET" ? "" : body, policies: named.filter(([, value]) => value), lines };
 }
 
@@ -32,6 +35,7 @@ function curlLine({ method, body, policies, lines }) {
 /** @param {ReturnType<typeof requestOf>} request */
 function relay({ method, body, policies, lines }) {
   const headers = Object.fromEntries(policies);
+  if (!headers["X-Relayer-Host"]) throw new Error("A relay needs a target.");
   const added = [];
   for (const line of lines) {
     const [, name, value] = /^([\w-]+)\s*:\s*(.*)$/.exec(line) ?? [];

@@ -60,6 +60,10 @@ impl Lane {
         self.0.split('/').nth(1) == Some("channels")
     }
 
+    pub fn channel(&self) -> Option<Id> {
+        self.0.split('/').nth(2).filter(|_| self.is_of_channel())?.parse().ok()
+    }
+
     pub fn is_for_callbacks(&self) -> bool {
         self.0.split('/').nth(1) == Some("callbacks")
     }

@@ -152,6 +152,16 @@ test("a lane is paused, limited and resumed, and a waiting job cancelled", async
   await page.locator(".badge", { hasText: "cancelled" }).waitFor();
 });
 
+test("a job that still has retries shows its cause", async () => {
+  const { id } = await relay(FLAKY, { "x-relayer-retry": "1h" });
+  await go("Overview");
+  await shows("Still being retried");
+  await shows("The target hung up");
+  await look("retrying");
+  await api("DELETE", `/jobs/${id}`);
+  await shows("Nothing has failed for good");
+});
+
 test("a schedule is listed and deleted", async () => {
   await relay(TARGET, { "x-relayer-cron": "0 9 1 1 *", "x-relayer-timezone": "Europe/Berlin" });
   await go("Schedules");

@@ -2,15 +2,13 @@
 
 mod address;
 mod allowed;
-mod resolver;
 
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use address::Reach;
 pub use allowed::Allowed;
 use relayer_shared::job::Mode;
-pub use resolver::GuardedResolver;
-use url::{Host, Url};
+use url::Url;
 
 use crate::failure::Failure;
 
@@ -39,41 +37,38 @@ impl Guard {
         Self { allowed, store_hosts }
     }
 
-    /// The URL's port, if one of our stores uses that.
-    fn store_port(&self, url: &Url) -> Option<u16> {
-        url.port_or_known_default().filter(|port| !(self.store_hosts)(*port).is_empty())
+    /// Every address of the URL's host, whether it is a name or a literal.
+    pub async fn look_up(url: &Url) -> Result<Vec<SocketAddr>, Failure> {
+        let (host, port) = (url.host_str().unwrap_or_default(), url.port_or_known_default().unwrap_or_default());
+        let found = tokio::net::lookup_host((host.trim_matches(['[', ']']), port)).await;
+        found.map(Iterator::collect).map_err(|_| Failure::Transport("ENOTFOUND(getaddrinfo)".to_owned()))
     }
 
-    /// The client asks no resolver about a literal address, so that is checked here. Returns the port that a
-    /// resolver for this URL needs to know.
-    pub async fn check_literal(&self, mode: Mode, url: &Url) -> Result<Option<u16>, Blocked> {
-        let store_port = self.store_port(url);
-        let address = match url.host() {
-            Some(Host::Ipv4(address)) => address.into(),
-            Some(Host::Ipv6(address)) => address.into(),
-            _ => return Ok(store_port),
-        };
-        self.check(mode, url.host_str().unwrap_or_default(), address, &self.store_addresses(store_port).await)
-            .map(|()| store_port)
+    /// Those of them that are permitted. With none, it is blocked.
+    pub async fn resolve(&self, mode: Mode, url: &Url) -> Result<Vec<SocketAddr>, Failure> {
+        let (mut addresses, stores, mut refusal) = (Self::look_up(url).await?, self.stores_beside(url).await, None);
+        addresses.retain(|address| {
+            let verdict = self.check(mode, url.host_str().unwrap_or_default(), address.ip(), &stores);
+            verdict.map_err(|blocked| refusal = Some(blocked)).is_ok()
+        });
+        refusal.filter(|_| addresses.is_empty()).map_or(Ok(addresses), |blocked| Err(blocked.into()))
     }
 
     /// A proxy chooses the address itself, so every one that the name has must be permitted. A name that only the
     /// proxy knows cannot be checked, and in shared mode must be listed.
     pub async fn check_behind_proxy(&self, mode: Mode, target: &Url) -> Result<(), Failure> {
-        let store_port = self.check_literal(mode, target).await?;
-        let Some(Host::Domain(name)) = target.host() else { return Ok(()) };
-        let stores = self.store_addresses(store_port).await;
-        match tokio::net::lookup_host((name, 0)).await {
-            Ok(mut found) => Ok(found.try_for_each(|address| self.check(mode, name, address.ip(), &stores))?),
-            Err(_) if mode == Mode::Local || self.allowed.contains(&Allowed::Name(name.to_owned())) => Ok(()),
-            Err(_) => Err(Failure::Transport("ENOTFOUND(getaddrinfo)".to_owned())),
+        let (host, stores) = (target.host_str().unwrap_or_default(), self.stores_beside(target).await);
+        match Self::look_up(target).await {
+            Ok(found) => Ok(found.iter().try_for_each(|address| self.check(mode, host, address.ip(), &stores))?),
+            Err(_) if mode == Mode::Local || self.allowed.contains(&Allowed::Name(host.to_owned())) => Ok(()),
+            Err(unknown) => Err(unknown),
         }
     }
 
-    /// Where our stores that use `port` are now.
-    pub async fn store_addresses(&self, port: Option<u16>) -> Vec<IpAddr> {
+    /// Where our stores that use the URL's port are now.
+    async fn stores_beside(&self, url: &Url) -> Vec<IpAddr> {
         let mut addresses = Vec::new();
-        for host in port.map(&self.store_hosts).unwrap_or_default() {
+        for host in url.port_or_known_default().map(&self.store_hosts).unwrap_or_default() {
             match tokio::net::lookup_host((host, 0)).await {
                 Ok(found) => addresses.extend(found.map(|address| address.ip())),
                 // With no answer, assume the widest case.
@@ -84,7 +79,7 @@ impl Guard {
     }
 
     /// `host` is the name or literal in the URL, and `stores` are those on the port that it names.
-    pub fn check(&self, mode: Mode, host: &str, address: IpAddr, stores: &[IpAddr]) -> Result<(), Blocked> {
+    fn check(&self, mode: Mode, host: &str, address: IpAddr, stores: &[IpAddr]) -> Result<(), Blocked> {
         let address = address::unwrapped(address);
         let reach = Reach::of(address);
         // A store on this machine may also listen on any other address of this machine.

@@ -3,14 +3,12 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures_util::{StreamExt, stream::BoxStream};
 use http::header::{CONTENT_LENGTH, TRANSFER_ENCODING};
+use http_body_util::BodyExt;
 use relayer_shared::{budget::Buffer, units::Size};
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::{ApiError, Call};
-
-pub type Chunks = BoxStream<'static, Result<Bytes, warp::Error>>;
 
 const LONGEST_WAIT_FOR_MEMORY: Duration = Duration::from_secs(10);
 
@@ -38,8 +36,9 @@ impl Call {
         let too_slow = |_| ApiError::TooSlow(format!("the body did not arrive within {allowed} (--body-timeout)"));
         let mut deadline = Instant::now() + allowed.duration();
         let mut buffer = Buffer::new(&self.app.budget, announced.unwrap_or(limit));
-        while let Some(chunk) = timeout_at(deadline, chunks.next()).await.map_err(too_slow)? {
+        while let Some(chunk) = timeout_at(deadline, chunks.frame()).await.map_err(too_slow)? {
             let chunk = chunk.map_err(|_| ApiError::invalid("the body broke off, or its chunks are malformed"))?;
+            let chunk = chunk.into_data().unwrap_or_default();
             if !buffer.make_room(&chunk) {
                 let asked = Instant::now();
                 wait_for_memory(buffer.wait_for_room()).await?;

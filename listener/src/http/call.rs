@@ -1,26 +1,38 @@
 use std::sync::{Arc, Mutex};
 
-use http::{HeaderMap, Method, Version, header::AUTHORIZATION};
+use http::{HeaderMap, Method, Request, Uri, Version, header::AUTHORIZATION};
+use hyper::body::Incoming;
 use relayer_shared::job::Mode;
-use warp::path::FullPath;
 
-use super::{ApiError, body::Chunks, policy_headers::TOKEN, same_site};
+use super::{ApiError, policy_headers::TOKEN, same_site};
 use crate::{App, users::User};
 
 /// One HTTP request, with its body not yet read.
 pub struct Call {
     pub app: Arc<App>,
     pub method: Method,
-    pub path: FullPath,
-    pub query: String,
+    uri: Uri,
     pub version: Version,
     pub headers: HeaderMap,
     pub upgrade: Option<hyper::upgrade::OnUpgrade>,
     /// Behind a lock only so that a `&Call` may cross threads.
-    pub body: Mutex<Option<Chunks>>,
+    pub body: Mutex<Option<Incoming>>,
 }
 
 impl Call {
+    pub fn new(app: Arc<App>, request: Request<Incoming>) -> Self {
+        let (http::request::Parts { method, uri, version, headers, mut extensions, .. }, body) = request.into_parts();
+        Self { app, method, uri, version, headers, upgrade: extensions.remove(), body: Mutex::new(Some(body)) }
+    }
+
+    pub fn path(&self) -> &str {
+        self.uri.path()
+    }
+
+    pub fn query(&self) -> &str {
+        self.uri.query().unwrap_or_default()
+    }
+
     /// The first value that is not blank.
     pub fn header(&self, name: &str) -> Option<&[u8]> {
         self.headers.get_all(name).iter().map(|value| value.as_bytes().trim_ascii()).find(|value| !value.is_empty())
@@ -28,7 +40,7 @@ impl Call {
 
     pub fn head_bytes(&self) -> usize {
         let headers: usize = self.headers.iter().map(|(name, value)| name.as_str().len() + value.len() + 4).sum();
-        self.path.as_str().len() + self.query.len() + headers
+        self.path().len() + self.query().len() + headers
     }
 
     /// The caller of anything but a relay.

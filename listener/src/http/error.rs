@@ -6,9 +6,8 @@ use http::{
 };
 use relayer_shared::store::StoreError;
 use serde::Serialize;
-use warp::reply::Response;
 
-use super::reply;
+use super::reply::{self, Response};
 use crate::users::Unknown;
 
 #[derive(Debug, PartialEq)]

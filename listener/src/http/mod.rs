@@ -13,16 +13,12 @@ mod reply;
 mod routes;
 mod same_site;
 
-use std::{pin::pin, sync::Arc};
+use std::{convert::Infallible, pin::pin, sync::Arc};
 
-use futures_util::{StreamExt, TryStreamExt};
-use hyper::{body::Incoming, server::conn::http1, service::Service};
-use hyper_util::{
-    rt::{TokioIo, TokioTimer},
-    service::TowerToHyperService,
-};
+use futures_util::FutureExt;
+use hyper::{server::conn::http1, service::service_fn};
+use hyper_util::rt::{TokioIo, TokioTimer};
 use relayer_shared::view;
-use warp::{Buf, Filter};
 
 use crate::{App, socket::Socket};
 use call::Call;
@@ -33,12 +29,9 @@ const MOST_HEADERS: usize = 256;
 const HEADER_SLACK: usize = 4;
 
 pub async fn serve(socket: Socket, app: Arc<App>) {
-    let routes = TowerToHyperService::new(warp::service(calls(app.clone()).then(routes::answer)));
-    let service = hyper::service::service_fn(move |mut request: http::Request<Incoming>| {
-        let version = request.version();
-        request.extensions_mut().insert(version);
-        routes.call(request)
-    });
+    let serving = app.clone();
+    let service =
+        service_fn(move |request| routes::answer(Call::new(serving.clone(), request)).map(Ok::<_, Infallible>).boxed());
     let connection = http1::Builder::new()
         .timer(TokioTimer::new())
         .header_read_timeout(app.settings.header_timeout.duration())
@@ -58,29 +51,6 @@ pub async fn serve(socket: Socket, app: Arc<App>) {
     if let Err(error) = ended {
         tracing::debug!(%error, "a connection ended badly");
     }
-}
-
-fn calls(app: Arc<App>) -> impl Filter<Extract = (Call,), Error = warp::Rejection> + Clone {
-    fn boxed(stream: impl futures_util::Stream<Item = Result<impl Buf, warp::Error>> + Send + 'static) -> body::Chunks {
-        stream.map_ok(|mut chunk| chunk.copy_to_bytes(chunk.remaining())).boxed()
-    }
-    warp::method()
-        .and(warp::path::full())
-        .and(warp::query::raw().or(warp::any().map(String::new)).unify())
-        .and(warp::ext::get::<http::Version>())
-        .and(warp::header::headers_cloned())
-        .and(warp::ext::optional())
-        .and(warp::body::stream().map(boxed))
-        .map(move |method, path, query, version, headers, upgrade, body| Call {
-            app: app.clone(),
-            method,
-            path,
-            query,
-            version,
-            headers,
-            upgrade,
-            body: std::sync::Mutex::new(Some(body)),
-        })
 }
 
 /// The whole answer to a connection that is not served.

@@ -2,7 +2,10 @@
 
 use std::{fmt::Display, ops::RangeInclusive, str::FromStr, time::Duration};
 
-use relayer_shared::{moment::Moment, units::Millis};
+use relayer_shared::{
+    moment::Moment,
+    units::{Millis, truth},
+};
 
 use super::ApiError;
 
@@ -58,6 +61,11 @@ impl Query {
         }
     }
 
+    /// False if it is absent.
+    pub fn switch(&self, name: &str) -> Result<bool, ApiError> {
+        Ok(self.read(name, |text| truth(text).ok_or("expected true or false"))? == Some(true))
+    }
+
     pub fn wait(&self) -> Result<Option<Duration>, ApiError> {
         Ok(self.within("wait", Millis(0)..=LONGEST_WAIT)?.map(Millis::duration))
     }
@@ -73,7 +81,9 @@ impl Query {
 
     /// For a cursor that counts what earlier pages had.
     pub fn skipped(&self) -> Result<usize, ApiError> {
-        Ok(self.read("cursor", |text| text.parse::<u32>().map_err(|_| "pass the one that the page before gave"))?.unwrap_or(0) as usize)
+        Ok(self
+            .read("cursor", |text| text.parse::<u32>().map_err(|_| "pass the one that the page before gave"))?
+            .unwrap_or(0) as usize)
     }
 
     /// The size of a page.

@@ -1,12 +1,23 @@
+use std::convert::Infallible;
+
 use bytes::Bytes;
 use http::{
-    HeaderValue,
+    HeaderValue, StatusCode,
     header::{CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS},
 };
+use http_body_util::{Either, Full, combinators::UnsyncBoxBody};
 use relayer_shared::{budget::Reservation, view};
 use serde::Serialize;
 use serde_json::Value;
-use warp::reply::Response;
+
+/// A body is whole, or else a stream.
+pub type Response = http::Response<Either<Full<Bytes>, UnsyncBoxBody<Bytes, Infallible>>>;
+
+pub fn empty(status: StatusCode) -> Response {
+    let mut response = Response::new(Either::Left(Full::default()));
+    *response.status_mut() = status;
+    response
+}
 
 pub fn json(value: &impl Serialize) -> Response {
     json_within(None, value)
@@ -33,7 +44,7 @@ pub fn json_text(reservation: Option<Reservation>, text: Vec<u8>) -> Response {
 }
 
 pub fn bytes(content_type: &'static str, body: Bytes) -> Response {
-    let mut response = Response::new(body.into());
+    let mut response = Response::new(Either::Left(body.into()));
     response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
     response.headers_mut().insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
     response

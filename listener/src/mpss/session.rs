@@ -48,7 +48,7 @@ impl<'a> Session<'a> {
             let first = tokio::select! {
                 first = frames.next(reader) => first?,
                 () = reach(deadline), if self.user.is_none() => return Err("no message with a token came in time (--header-timeout)".to_owned()),
-                Some(()) = revoked => return Err("this user has been changed or removed; connect again".to_owned()),
+                Some(()) = revoked => return Err(Unknown::Revoked.to_string()),
                 () = stopping.cancelled() => None,
             };
             let Some(first) = first else { return Ok(()) };

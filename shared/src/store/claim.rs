@@ -99,13 +99,15 @@ pub struct Claim {
     pub ask_again_in: Option<Duration>,
     /// Jobs are ready that this consumer had no room for.
     pub is_crowded: bool,
+    /// A lane has limits, and so may be waiting for these jobs to be settled.
+    pub is_limited: bool,
     /// Handlers will read these jobs' events, so their responses are wanted.
     pub is_recorded: bool,
     /// The jobs' channels are in this version of the catalog, unless they were deleted.
     pub catalog: CatalogVersion,
 }
 
-type Reply = (Vec<String>, Vec<Option<Vec<u8>>>, i64, bool, bool, String);
+type Reply = (Vec<String>, Vec<Option<Vec<u8>>>, i64, bool, bool, bool, String);
 
 impl Store {
     /// Leases jobs under `token`. After an error, call again with the same token: it may hold jobs already.
@@ -118,7 +120,7 @@ impl Store {
     ) -> Result<Claim, StoreError> {
         let change = record::encode(&claimant.change(EventKind::Processing));
         let arguments = |command: &mut Cmd| capacity.write(command.arg(token).arg(claimant.lease.0).arg(&change));
-        let (tickets, records, wait_ms, is_crowded, is_recorded, catalog) = self
+        let (tickets, records, wait_ms, is_crowded, is_limited, is_recorded, catalog) = self
             .link(partition)
             .run_confirmed_if(&script::CLAIM, arguments, |reply: &Reply| !reply.0.is_empty())
             .await?;
@@ -128,6 +130,6 @@ impl Store {
             Some(Claimed { ticket, job })
         });
         let ask_again_in = u64::try_from(wait_ms).ok().map(Duration::from_millis);
-        Ok(Claim { jobs: jobs.collect(), ask_again_in, is_crowded, is_recorded, catalog: catalog.into() })
+        Ok(Claim { jobs: jobs.collect(), ask_again_in, is_crowded, is_limited, is_recorded, catalog: catalog.into() })
     }
 }

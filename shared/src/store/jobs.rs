@@ -24,6 +24,7 @@ pub struct Progress {
     pub attempts: u32,
     /// When its delay or its wait for a retry ends, in Unix milliseconds.
     pub due: Option<i64>,
+    pub last_error: Option<String>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -52,11 +53,11 @@ impl Store {
     /// `None` once it is over.
     pub async fn progress(&self, id: Id, job: &Job) -> Result<Option<Progress>, StoreError> {
         let held = first_held(id, job)?;
-        let reply: Option<(bool, u32, i64)> = self
+        let reply: Option<(bool, u32, i64, Option<String>)> = self
             .link(id.partition())
             .run(&script::JOB_LOCATE, |command| _ = command.arg(id.to_string()).arg(&held))
             .await?;
-        Ok(reply.map(|(is_in_flight, attempts, due)| Progress {
+        Ok(reply.map(|(is_in_flight, attempts, due, last_error)| Progress {
             state: match attempts {
                 _ if is_in_flight => State::Processing,
                 0 => State::Pending,
@@ -64,6 +65,7 @@ impl Store {
             },
             attempts: attempts + u32::from(is_in_flight),
             due: (due > 0).then_some(due),
+            last_error,
         }))
     }
 

@@ -21,6 +21,8 @@ pub struct LaneStatus {
     pub wishes: Wishes,
     pub admin_concurrency: Option<u32>,
     pub admin_rate: Option<Rate>,
+    /// Of an attempt that is to be retried, with its time in Unix milliseconds.
+    pub last_error: Option<(i64, String)>,
 }
 
 /// What an admin sets. An inner `None` removes a limit.
@@ -31,13 +33,15 @@ pub struct LaneChange {
     pub is_paused: Option<bool>,
 }
 
-type Row = (u64, u64, u64, String, u32, u64, bool, u32, u64);
+type Row = (u64, u64, u64, String, u32, u64, bool, u32, u64, Option<String>);
 
 impl Store {
     /// The lanes of `owner`, or of everyone, that have unfinished jobs or an admin's settings.
-    pub async fn lane_names(&self, owner: Option<&str>) -> Result<BTreeSet<String>, StoreError> {
+    pub async fn lane_names(&self, owner: Option<&str>, only_failing: bool) -> Result<BTreeSet<String>, StoreError> {
+        let sources: &[&str] = if only_failing { &["failing"] } else { &["admin", "depths"] };
         let (pattern, mut names) = (owner.map_or("*".to_owned(), |owner| format!("{owner}/*")), BTreeSet::new());
-        for (link, source) in self.0.links.iter().flat_map(|link| [(link, "admin"), (link, "jobs")]).collect::<Vec<_>>()
+        for (link, source) in
+            self.0.links.iter().flat_map(|link| sources.iter().map(move |source| (link, *source))).collect::<Vec<_>>()
         {
             let mut cursor = Some("0".to_owned());
             while let Some(from) = cursor.filter(|_| names.len() < MOST_LISTED) {
@@ -60,6 +64,7 @@ impl Store {
                     depth: sum.depth + part.depth,
                     in_flight: sum.in_flight + part.in_flight,
                     oldest_age: sum.oldest_age.max(part.oldest_age),
+                    last_error: sum.last_error.clone().max(part.last_error.clone()),
                     ..if part.depth > sum.depth { part } else { sum }
                 },
             });
@@ -82,7 +87,7 @@ impl Store {
         );
         let status = |(
             lane,
-            (depth, in_flight, age, state, limit, interval, is_ordered, admin_limit, admin_interval),
+            (depth, in_flight, age, state, limit, interval, is_ordered, admin_limit, admin_interval, last_error),
         ): (Lane, Row)| LaneStatus {
             lane,
             depth,
@@ -92,6 +97,9 @@ impl Store {
             wishes: Wishes { concurrency: count(limit), rate: rate(interval), is_ordered: Some(is_ordered) },
             admin_concurrency: count(admin_limit),
             admin_rate: rate(admin_interval),
+            last_error: last_error.and_then(|text| {
+                text.split_once(' ').and_then(|(time, error)| Some((time.parse().ok()?, error.to_owned())))
+            }),
         };
         Ok(places.into_iter().zip(lanes.into_iter().zip(rows).map(status)).collect())
     }

@@ -2,10 +2,11 @@ use std::sync::Arc;
 
 use redis::Cmd;
 
-use super::{NewJob, Store, StoreError, record::encode, script};
+use super::{Kind, NewJob, Store, StoreError, Ticket, record::encode, script};
 use crate::{
     event::Change,
     id::{Id, Partition},
+    job::PREVIEW_BYTES,
     outcome::Outcome,
     units::Millis,
 };
@@ -13,7 +14,7 @@ use crate::{
 /// Everything that follows from one attempt. The store applies all of it or none.
 pub struct Settlement {
     pub token: Arc<str>,
-    pub id: Id,
+    pub ticket: Ticket,
     pub verdict: Verdict,
     pub result: Option<Outcome>,
     /// Callbacks, or the publishing of a webhook's answer.
@@ -32,7 +33,8 @@ pub enum Verdict {
     Done,
     /// Its channel is gone.
     Cancelled,
-    Retry(Millis),
+    /// With the error.
+    Retry(Millis, String),
     /// No attempt was made, and none is used up.
     Postpone(Millis),
     /// With the job's topic, which listings filter by.
@@ -40,12 +42,37 @@ pub enum Verdict {
 }
 
 impl Settlement {
+    /// Whether all there is to do is to forget the job and log one event. The script does that for many at once.
+    fn is_simple(&self) -> bool {
+        matches!(self.ticket.kind, Kind::OneWay | Kind::Reported)
+            && self.verdict == Verdict::Done
+            && self.sequels.is_empty()
+            && self.events.len() == 1
+            && self.ticket.bytes <= PREVIEW_BYTES
+    }
+
+    fn shares_run(&self, next: &Self) -> bool {
+        let (ours, its) = (&self.ticket, &next.ticket);
+        self.is_simple()
+            && next.is_simple()
+            && (&self.token, &ours.lane, ours.attempts, &self.events)
+                == (&next.token, &its.lane, its.attempts, &next.events)
+    }
+
+    fn write_run(run: &[Self], command: &mut Cmd) {
+        let (Self { token, ticket, events, .. }, bytes) =
+            (&run[0], run.iter().map(|each| each.ticket.bytes).sum::<usize>());
+        command.arg(&**token).arg("run").arg(ticket.lane.as_str()).arg(bytes).arg(ticket.attempts + 1);
+        command.arg(encode(&events[0])).arg(run.len());
+        run.iter().for_each(|each| _ = command.arg(each.ticket.id.text(&mut [0; 36])));
+    }
+
     fn write(&self, command: &mut Cmd) {
-        command.arg(&*self.token).arg(self.id.to_string());
+        command.arg(&*self.token).arg(self.ticket.id.text(&mut [0; 36]));
         match &self.verdict {
             Verdict::Done => command.arg("done"),
             Verdict::Cancelled => command.arg("cancelled"),
-            Verdict::Retry(wait) => command.arg("retry").arg(wait.0),
+            Verdict::Retry(wait, error) => command.arg("retry").arg(wait.0).arg(error),
             Verdict::Postpone(wait) => command.arg("postpone").arg(wait.0),
             Verdict::Dead(outcome, topic) => {
                 command.arg("dead").arg(encode(outcome)).arg(topic).arg(outcome.error.as_deref().unwrap_or_default())
@@ -83,7 +110,9 @@ impl Store {
     ) -> Result<usize, StoreError> {
         let arguments = |command: &mut Cmd| {
             command.arg(result_ttl.0);
-            settlements.iter().for_each(|settlement| settlement.write(command));
+            for run in settlements.chunk_by(Settlement::shares_run) {
+                if run[0].is_simple() { Settlement::write_run(run, command) } else { run[0].write(command) }
+            }
         };
         self.link(partition).run(&script::SETTLE, arguments).await
     }

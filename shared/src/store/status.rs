@@ -16,6 +16,8 @@ pub struct Status {
     pub backlog: u64,
     /// Of the jobs that are first in a lane.
     pub oldest_age_ms: Millis,
+    /// Those whose jobs are being retried.
+    pub failing_lanes: u64,
     pub dead_letters: u64,
     pub dead_letters_dropped: u64,
     pub channel_events_dropped: u64,
@@ -26,9 +28,23 @@ pub struct Status {
 
 impl Store {
     pub async fn status(&self) -> Result<Status, StoreError> {
-        let (rows, mut sum): (Vec<[u64; 11]>, _) =
+        let (rows, mut sum): (Vec<[u64; 12]>, _) =
             (self.on_each(|link| link.run(&script::STATUS, |_| {})).await?, Status::default());
-        for [delivered, failed, cancelled, backlog, age, dead, dead_dropped, dropped, consumers, used, limit] in rows {
+        for [
+            delivered,
+            failed,
+            cancelled,
+            backlog,
+            age,
+            dead,
+            dead_dropped,
+            dropped,
+            consumers,
+            failing,
+            used,
+            limit,
+        ] in rows
+        {
             sum = Status {
                 accepted: sum.accepted + delivered + failed + cancelled + backlog,
                 delivered: sum.delivered + delivered,
@@ -36,6 +52,7 @@ impl Store {
                 cancelled: sum.cancelled + cancelled,
                 backlog: sum.backlog + backlog,
                 oldest_age_ms: sum.oldest_age_ms.max(Millis::seconds(age)),
+                failing_lanes: sum.failing_lanes + failing,
                 dead_letters: sum.dead_letters + dead,
                 dead_letters_dropped: sum.dead_letters_dropped + dead_dropped,
                 channel_events_dropped: sum.channel_events_dropped + dropped,

@@ -139,7 +139,7 @@ pub async fn delete(call: &Call, topic: &str, name: &str) -> Answer {
 /// Of one topic or filter, if the path or the query names one.
 pub async fn list(call: &Call, topic: &str) -> Answer {
     let (app, user) = (&call.app, call.user()?);
-    let query = Query::only(&call.query, &["topic", "limit", "cursor"])?;
+    let query = Query::only(call.query(), &["topic", "limit", "cursor"])?;
     let topic: Option<TopicFilter> =
         if topic.is_empty() { query.parse("topic")? } else { Some(super::topic_in_path(topic)?) };
     let (skipped, limit) = (query.skipped()?, query.limit()?);

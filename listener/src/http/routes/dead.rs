@@ -2,7 +2,6 @@ use relayer_shared::{
     id::Id,
     moment,
     store::{Cause, DeadFilter, DeadLetter, DeadPage, Found},
-    units::truth,
     view,
 };
 use serde_json::json;
@@ -27,7 +26,7 @@ pub enum Remedy {
 
 pub async fn list(call: &Call) -> Answer {
     let (app, user) = (&call.app, call.user()?);
-    let query = Query::only(&call.query, &[&FILTERS[..], &["limit", "cursor"]].concat())?;
+    let query = Query::only(call.query(), &[&FILTERS[..], &["limit", "cursor"]].concat())?;
     let filter = filter(&user, &query, |since, until| (until.unwrap_or(END_OF_TIME), since))?;
 
     let reservation = wait_for_memory(app.budget.reserve(2 * DeadPage::MOST_BYTES)).await?;
@@ -70,13 +69,12 @@ pub async fn treat_one(call: &Call, id: &str, remedy: Remedy) -> Answer {
 /// Oldest first, and only those that died before the first step, so that letters which die again do not come round.
 pub async fn treat_many(call: &Call, remedy: Remedy) -> Answer {
     let (app, user) = (&call.app, permitted(call, remedy)?);
-    let query = Query::only(&call.query, &[&FILTERS[..], &["limit", "cursor", "all"]].concat())?;
+    let query = Query::only(call.query(), &[&FILTERS[..], &["limit", "cursor", "all"]].concat())?;
     if !matches!(call.read_body().await?.trim_ascii(), b"" | b"{}") {
         return Err(ApiError::invalid("put the filters in the query, not in the body"));
     }
     let is_narrowed = FILTERS.iter().any(|name| query.text(name) != Ok(None));
-    let wants_all = query.read("all", |text| truth(text).ok_or("expected true or false"))? == Some(true);
- if remedy == Remedy::Purge && !is_narrowed && !wants_all {
+    if !query.switch("all")? && remedy == Remedy::Purge && !is_narrowed {
         return Err(ApiError::invalid("with no filter this would delete every dead letter; add ?all=true to do that"));
     }
     let _reservation = wait_for_memory(app.budget.reserve(2 * DeadPage::MOST_BYTES)).await?;

@@ -4,7 +4,6 @@ use http::{
     HeaderValue, StatusCode,
     header::{CACHE_CONTROL, CONTENT_SECURITY_POLICY, LOCATION, REFERRER_POLICY},
 };
-use warp::reply::Response;
 
 use super::Answer;
 use crate::http::{ApiError, Call, reply};
@@ -29,9 +28,8 @@ pub async fn description() -> Answer {
 
 pub async fn dashboard(call: &Call, name: Option<&str>) -> Answer {
     // Its links are relative, so that it also works below a proxy's prefix.
-    if name.is_none() && !call.path.as_str().ends_with('/') {
-        let mut response = Response::default();
-        *response.status_mut() = StatusCode::TEMPORARY_REDIRECT;
+    if name.is_none() && !call.path().ends_with('/') {
+        let mut response = reply::empty(StatusCode::TEMPORARY_REDIRECT);
         response.headers_mut().insert(LOCATION, HeaderValue::from_static("ui/"));
         return Ok(response);
     }

@@ -8,7 +8,7 @@ const MOST_OF_ONE_JOB: usize = 1000;
 
 pub async fn of_job(call: &Call, id: &str) -> Answer {
     let user = call.user()?;
-    let query = Query::only(&call.query, &["limit", "cursor"])?;
+    let query = Query::only(call.query(), &["limit", "cursor"])?;
     let (limit, cursor) =
         (query.within("limit", 1..=MOST_OF_ONE_JOB)?.unwrap_or(MOST_OF_ONE_JOB), query.text("cursor")?);
     let unknown = || ApiError::NotFound("no history has this id; a new job's may take a moment to arrive".to_owned());
@@ -21,7 +21,7 @@ pub async fn of_job(call: &Call, id: &str) -> Answer {
 
 pub async fn search(call: &Call) -> Answer {
     let user = call.user()?;
-    let query = Query::only(&call.query, &["topic", "state", "since", "until", "limit", "cursor"])?;
+    let query = Query::only(call.query(), &["topic", "state", "since", "until", "limit", "cursor"])?;
     let (since, until) = query.span(moment::now())?;
     let states = |text: &str| list_items(text).map(|state| EventKind::among(state, EventKind::STATES.iter())).collect();
     let filter = Filter {

@@ -1,6 +1,7 @@
 use relayer_shared::{
     lane::{self, Lane},
     store::{LaneChange, LaneStatus},
+    view,
 };
 use serde_json::{Value, json, value::RawValue};
 
@@ -34,9 +35,9 @@ pub fn lane_named(user: &User, name: &str) -> Result<Lane, ApiError> {
 
 pub async fn list(call: &Call) -> Answer {
     let (app, user) = (&call.app, call.user()?);
-    let query = Query::only(&call.query, &["limit", "cursor"])?;
+    let query = Query::only(call.query(), &["failing", "limit", "cursor"])?;
     let (skipped, limit) = (query.skipped()?, query.limit()?);
-    let names = app.store.lane_names(user.scope()).await?;
+    let names = app.store.lane_names(user.scope(), query.switch("failing")?).await?;
     let page = names.iter().skip(skipped).take(limit).map(|name| name.as_str().into()).collect();
     let cursor = (names.len() > skipped + limit).then(|| (skipped + limit).to_string());
     Ok(reply::page("lanes", views(app, page).await?, cursor))
@@ -84,7 +85,12 @@ async fn apply(call: &Call, name: &str, change: LaneChange) -> Answer {
 }
 
 async fn views(app: &App, lanes: Vec<Lane>) -> Result<Vec<Value>, ApiError> {
+    if lanes.iter().any(Lane::is_of_channel) {
+        app.store.refresh_catalog().await?;
+    }
     let view = |status: LaneStatus| {
+        let channel = status.lane.channel().and_then(|id| app.store.catalog().by_id(id));
+        let (failed_at, last_error) = status.last_error.unzip();
         json!({
             "name": status.lane.as_str(),
             "owner": status.lane.owner(),
@@ -95,6 +101,9 @@ async fn views(app: &App, lanes: Vec<Lane>) -> Result<Vec<Value>, ApiError> {
             "concurrency": status.wishes.concurrency,
             "rate": status.wishes.rate.map(|rate| rate.to_string()),
             "ordered": status.wishes.is_ordered,
+            "channel": channel.map(|channel| json!({"topic": channel.key.topic, "channel": channel.key.name})),
+            "last_error": last_error,
+            "last_error_date": failed_at.map(view::date),
             "limits": {"concurrency": status.admin_concurrency, "rate": status.admin_rate.map(|rate| rate.to_string())},
         })
     };

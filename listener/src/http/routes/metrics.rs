@@ -14,17 +14,12 @@ use relayer_shared::{
 };
 
 use super::Answer;
-use crate::{
-    http::{ApiError, Call, reply},
-    users::Unknown,
-};
+use crate::http::{ApiError, Call, reply};
 
 type PerHandler<M> = Family<[(&'static str, String); 1], M>;
 
 pub async fn show(call: &Call) -> Answer {
-    if call.user()?.is_anonymous() {
-        return Err(ApiError::Unauthorized(Unknown::NoToken));
-    }
+    call.user()?.check_metrics().map_err(ApiError::Forbidden)?;
     let (store, mut measured) = (&call.app.store, metrics::new_registry());
     let read = tokio::try_join!(store.status(), store.tidy_handlers());
     measured.register(
@@ -57,6 +52,7 @@ fn add_status(registry: &mut Registry, status: &Status) {
             "The longest wait of a job that is first in its lane",
             status.oldest_age_ms.duration().as_secs_f64(),
         ),
+        ("failing_lanes", "Lanes whose jobs are being retried", status.failing_lanes as f64),
         ("dead_letters", "Dead letters that are kept", status.dead_letters as f64),
         ("consumers", "Consumers that are connected", status.consumers as f64),
         ("redis_memory_ratio", "How full the fullest primary is; intake stops at 0.75", status.redis_memory_share),

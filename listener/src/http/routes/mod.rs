@@ -24,9 +24,8 @@ mod websocket;
 use std::str::FromStr;
 
 use http::Method;
-use warp::reply::Response;
 
-use super::{ApiError, Call, policy_headers};
+use super::{ApiError, Call, policy_headers, reply::Response};
 use crate::metrics::METRICS;
 
 type Answer = Result<Response, ApiError>;
@@ -54,7 +53,7 @@ async fn route(call: &Call, label: &mut &'static str) -> Answer {
 
 /// `None` if it was meant as a relay, and should be told what it lacks.
 async fn own_route(call: &Call, label: &mut &'static str) -> Option<Answer> {
-    let segments = match table::segments(call.path.as_str()) {
+    let segments = match table::segments(call.path()) {
         Ok(segments) => segments,
         Err(fault) => return Some(Err(fault)),
     };
@@ -72,7 +71,9 @@ async fn own_route(call: &Call, label: &mut &'static str) -> Option<Answer> {
         allowed.extend(route.methods.split(' '));
     }
     // An idempotency key is no sign of a relay on a path of ours, since a publish takes one too.
-    if segments.is_empty() || has_policy && (allowed.is_empty() || policy_headers::only_idempotency_key(&call.headers, true).is_err()) {
+    if segments.is_empty()
+        || has_policy && (allowed.is_empty() || policy_headers::only_idempotency_key(&call.headers, true).is_err())
+    {
         return None;
     }
     Some(Err(match allowed[..] {

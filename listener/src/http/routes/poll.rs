@@ -27,7 +27,7 @@ const POLL: Duration = Duration::from_secs(1);
 
 pub async fn poll(call: &Call, topic: &str, name: &str) -> Answer {
     let (app, user, key) = (&call.app, call.user()?, channels::key(topic, name)?);
-    let query = Query::only(&call.query, &["max", "wait", "lease"])?;
+    let query = Query::only(call.query(), &["max", "wait", "lease"])?;
     let lease = query.within("lease", Millis(1)..=LONGEST_LEASE)?;
     let most_events = query.within("max", 1..=MOST_EVENTS)?.unwrap_or(1000);
     let terms = PollTerms { lease: lease.unwrap_or(BRIEF_LEASE), most_events, most_bytes: MOST_BYTES };
@@ -36,6 +36,7 @@ pub async fn poll(call: &Call, topic: &str, name: &str) -> Answer {
     let mut channel = find(&app.store, &user, &key, false).await?;
     let mut news = app.store.watch(Hint::News, Some(channel.id));
     loop {
+        user.check_current().map_err(ApiError::Unauthorized)?;
         let reservation = wait_for_memory(app.budget.reserve(MOST_BYTES)).await?;
         let Some((polled, taken)) = app.store.poll(channel.id, terms).await? else {
             channel = find(&app.store, &user, &key, true).await?;

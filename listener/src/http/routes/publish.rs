@@ -81,6 +81,7 @@ pub async fn request(call: &Call) -> Answer {
     drop(body);
     loop {
         stopping.run_until_cancelled(timeout_at(deadline.min(Instant::now() + POLL), replied.hinted())).await;
+        user.check_current().map_err(ApiError::Unauthorized)?;
         // The event is published by now, so a Redis that is away is no reason to tell the caller to send it again.
         if let Ok(Some(event)) = store.reply(awaited.id, false).await {
             return Ok(reply::json_text(None, event));
@@ -109,7 +110,7 @@ impl Drop for Awaited {
 
 /// The body is returned because it holds the reservation for the events' memory.
 async fn read(call: &Call, user: &User) -> Result<(Duration, bytes::Bytes, PublishBody), ApiError> {
-    let wait = Query::only(&call.query, &["wait"])?.wait()?.unwrap_or(DEFAULT_WAIT);
+    let wait = Query::only(call.query(), &["wait"])?.wait()?.unwrap_or(DEFAULT_WAIT);
     let body = call.read_body().await?;
     let parsed = publish_body::read(&body).map_err(ApiError::Invalid)?;
     parsed.events.iter().try_for_each(|(topic, _)| user.topics.check_publish(topic)).map_err(ApiError::Forbidden)?;

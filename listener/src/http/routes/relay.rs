@@ -76,7 +76,7 @@ pub async fn accept(call: &Call) -> Answer {
 }
 
 fn new_job(call: &Call, user: &User, stamp: Stamp, body: Bytes) -> Result<NewJob, ApiError> {
-    let url = target::extend(stamp.target, call.path.as_str(), &call.query).map_err(ApiError::invalid)?;
+    let url = target::extend(stamp.target, call.path(), call.query()).map_err(ApiError::invalid)?;
     let lane = Lane::for_relay(&user.name, stamp.policy.extras().lane.as_deref(), &url);
     let job = Job {
         owner: user.name.clone(),
@@ -100,9 +100,9 @@ fn new_job(call: &Call, user: &User, stamp: Stamp, body: Bytes) -> Result<NewJob
 }
 
 fn source(call: &Call) -> Source {
-    let mut path = call.path.as_str().to_owned();
-    if !call.query.is_empty() {
-        path.extend(["?", &call.query]);
+    let mut path = call.path().to_owned();
+    if !call.query().is_empty() {
+        path.extend(["?", call.query()]);
     }
     Source::Relay { path, http_version: if call.version == Version::HTTP_10 { "1.0" } else { "1.1" }.to_owned() }
 }

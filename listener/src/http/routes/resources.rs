@@ -6,7 +6,7 @@ use crate::http::{Call, query::Query, reply};
 /// Beacon's tree, as far as the caller may read it, with each directory ahead of what is in it.
 pub async fn list(call: &Call) -> Answer {
     let (store, user) = (&call.app.store, call.user()?);
-    let query = Query::only(&call.query, &["limit", "cursor"])?;
+    let query = Query::only(call.query(), &["limit", "cursor"])?;
     let (skipped, limit) = (query.skipped()?, query.limit()?);
     let mut nodes = store.list_nodes(None).await?.unwrap_or_default();
     nodes.retain(|(path, _)| user.topics.read.has(path));

@@ -20,7 +20,7 @@ const POLL: Duration = Duration::from_secs(1);
 
 pub async fn read(call: &Call, id: &str) -> Answer {
     let user = call.user()?;
-    let wait = Query::lenient(&call.query).wait()?.unwrap_or_default();
+    let wait = Query::lenient(call.query()).wait()?.unwrap_or_default();
     let id = id.parse().map_err(|_| unknown())?;
     let (result, reservation) = wait_for_end(&call.app, &user, id, wait).await?;
     Ok(reply::json_within(reservation, &report(id, &result)))
@@ -45,6 +45,7 @@ pub async fn wait_for_end(
     let deadline = Instant::now() + wait;
     let mut ended = app.store.watch(Hint::Ended, Some(id));
     loop {
+        user.check_current().map_err(ApiError::Unauthorized)?;
         // Another user's job is as unknown as one that never was.
         let found = app.store.result(id, SMALL_BODY).await?;
         let result = found.filter(|result| user.may_see(&result.owner)).ok_or_else(unknown)?;

@@ -6,7 +6,7 @@ use crate::http::{ApiError, Call, job_view, query::Query, reply};
 
 pub async fn list(call: &Call) -> Answer {
     let (app, user) = (&call.app, call.user()?);
-    let query = Query::only(&call.query, &["limit", "cursor"])?;
+    let query = Query::only(call.query(), &["limit", "cursor"])?;
     let skipped = query.skipped()?;
     let (schedules, has_more) = app.store.schedules(user.scope(), skipped, query.limit()?).await?;
     let cursor = has_more.then(|| (skipped + schedules.len().max(1)).to_string());

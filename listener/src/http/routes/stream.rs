@@ -1,18 +1,19 @@
 //! A live view of topics, as server-sent events.
 
-use std::{convert::Infallible, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use futures_util::StreamExt;
 use http::{
     HeaderValue,
-    header::{CACHE_CONTROL, CONTENT_TYPE},
+    header::{CACHE_CONTROL, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS},
 };
+use http_body_util::{BodyExt, Either, StreamBody};
+use hyper::body::Frame;
 use tokio::time::timeout;
-use warp::Reply;
 
 use super::{Answer, topic_in_path};
 use crate::{
-    http::{ApiError, Call},
+    http::{ApiError, Call, reply::Response},
     hub::{Bundle, Outbox},
 };
 
@@ -28,17 +29,19 @@ pub async fn stream(call: &Call, filter: &str) -> Answer {
     subscription.extend(filters);
 
     // The first comment shows a client at once that the subscription is in force.
-    let first = futures_util::stream::iter([Ok::<_, Infallible>(COMMENT.to_vec())]);
+    let first = futures_util::stream::iter([COMMENT.to_vec()]);
     let rest = futures_util::stream::unfold((outbox, subscription, call.app.stopping.child_token()), |state| async {
         let (outbox, _, stopping) = &state;
         let chunk =
             stopping.run_until_cancelled(timeout(HEARTBEAT, outbox.next())).await?.map_or(COMMENT.to_vec(), text);
-        Some((Ok(chunk), state))
+        Some((chunk, state))
     });
-    let mut response =
-        warp::reply::stream(first.chain(rest).take_until(user.revoked.clone().cancelled_owned())).into_response();
+    let chunks = first.chain(rest).take_until(user.revoked.clone().cancelled_owned());
+    let frames = chunks.map(|chunk| Ok(Frame::data(chunk.into())));
+    let mut response = Response::new(Either::Right(StreamBody::new(frames).boxed_unsync()));
     response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("text/event-stream"));
     response.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
+    response.headers_mut().insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
     Ok(response)
 }
 

@@ -29,7 +29,7 @@ pub async fn last_event(call: &Call, topic: &str) -> Answer {
 /// The cursor is a count and not a name, which might be one that the caller may not read.
 pub async fn list(call: &Call) -> Answer {
     let (store, user) = (&call.app.store, call.user()?);
-    let query = Query::only(&call.query, &["limit", "cursor"])?;
+    let query = Query::only(call.query(), &["limit", "cursor"])?;
     let (first, limit) = (query.skipped()?, query.limit()?);
     let (mut topics, mut next) = (Vec::new(), first);
     while next - first < MOST_EXAMINED {

@@ -7,12 +7,11 @@ use http::{
 use hyper_util::rt::TokioIo;
 use relayer_shared::job::Mode;
 use tokio_tungstenite::tungstenite::handshake::derive_accept_key;
-use warp::reply::Response;
 
 use super::Answer;
 use crate::{
     beacon,
-    http::{ApiError, Call, same_site},
+    http::{ApiError, Call, reply, same_site},
     socket::Socket,
 };
 
@@ -39,8 +38,7 @@ pub async fn upgrade(call: &Call) -> Answer {
             beacon::serve_websocket(parts.io.into_inner(), early, app).await;
         }
     });
-    let mut response = Response::default();
-    *response.status_mut() = StatusCode::SWITCHING_PROTOCOLS;
+    let mut response = reply::empty(StatusCode::SWITCHING_PROTOCOLS);
     response
         .headers_mut()
         .extend([(CONNECTION, HeaderValue::from_static("upgrade")), (UPGRADE, HeaderValue::from_static("websocket"))]);

@@ -4,14 +4,14 @@
 -- Arguments: token, lease in ms, the change to log, all slots, free slots, all bytes, free bytes, the crashes of each
 --   held job that has any, then for each lane that the consumer holds jobs of: name, slots, bytes.
 -- Returns: held tickets, their records, ms until it is worth asking again (or -1), whether ready jobs were left
---   behind, whether any handler will read their events, and the catalog's version.
+--   behind, whether a lane had a control, whether any handler will read their events, and the catalog's version.
 local MOST_LANES = 128
 
-local has_more, is_crowded = false, false
+local has_more, is_crowded, is_limited = false, false, false
 local has_cancelled = redis.call('EXISTS', keys.cancelled) == 1
 
 local function promote_due_timers()
-  local due = redis.call('ZRANGE', keys.timers, '-inf', whole(now_us), 'BYSCORE', 'LIMIT', 0, MOST_JOBS)
+  local due = redis.call('ZRANGE', keys.timers, '-inf', whole(now_us), 'BYSCORE', 'LIMIT', '0', whole(MOST_JOBS))
   if #due == 0 then return end
   local returning, arriving, released = {}, {}, {}
   for index, held in ipairs(redis.call('HMGET', keys.timed, unpack(due))) do
@@ -36,12 +36,12 @@ end
 local function take_suspects()
   local room, taken = 1, {}
   for crashes in string.gmatch(held_crashes, '%d+') do room = room - suspicion(crashes + 0) end
-  for _, held in ipairs(redis.call('LRANGE', keys.suspects, 0, MOST_JOBS)) do
+  for _, held in ipairs(redis.call('LRANGE', keys.suspects, '0', whole(MOST_JOBS))) do
     local job = read_ticket(held)
     local gate = read_gate(job.lane)
     if not gate.is_paused and gate.opens_at <= now_us then
       room = room - suspicion(job.crashes)
-      if room < 0 or not take(job, write_held(job), { slots = 0, bytes = 0 }) then break end
+      if room < 0 or not take(write_ticket(job), job.lane, { slots = 0, bytes = 0 }) then break end
       note_starts(job.lane, gate, 1)
       taken[#taken + 1] = held
     end
@@ -49,11 +49,13 @@ local function take_suspects()
   return taken
 end
 
+local function has_retries_left(job) return job.attempts + 1 < job.tries + 0 end
+
 -- Goes through the front of a lane, and only notes what `finish_visit` will write. Jobs that a broken lane held back
 -- are older, and so go first: one at a time as probes, and all once it is mended.
 local function visit(lane, quantum)
   local gate, holding = read_gate(lane), holdings[lane] or { slots = 0, bytes = 0 }
-  local seen = { lane = lane, gate = gate, list = lane_key(lane), passed = 0, taken = 0 }
+  local seen = { lane = lane, gate = gate, list = lane_key(lane), passed = 0, taken = 0, is_empty = false, could_go_on = false }
   if gate.vacant <= 0 or gate.opens_at > now_us then return seen end
 
   local wanted, holds_back = math.min(quantum, gate.vacant, starts_allowed(gate)), gate.is_broken
@@ -64,14 +66,13 @@ local function visit(lane, quantum)
   if allowed == 0 then return seen end
 
   -- A lane that something else has overwritten reads as empty, and stops no other.
-  local waiting = redis.pcall('LRANGE', seen.list, 0, holds_back and MOST_JOBS or allowed)
+  local waiting = redis.pcall('LRANGE', seen.list, '0', whole(holds_back and MOST_JOBS or allowed))
   for _, ticket in ipairs(waiting) do
-    local job = read_ticket(ticket)
-    if has_cancelled and redis.call('SISMEMBER', keys.cancelled, job.id) == 1 then
-      append(seen, 'cancelled', job.id)
-    elseif holds_back and job.attempts + 1 < job.tries + 0 then
+    if has_cancelled and redis.call('SISMEMBER', keys.cancelled, string.sub(ticket, 1, 36)) == 1 then
+      append(seen, 'cancelled', string.sub(ticket, 1, 36))
+    elseif holds_back and has_retries_left(read_ticket(ticket)) then
       append(seen, 'held_back', ticket)
-    elseif seen.taken < allowed and take(job, (job.damaged and write_ticket(job) or ticket) .. ' ' .. lane, holding) then
+    elseif seen.taken < allowed and take(ticket, lane, holding) then
       seen.taken = seen.taken + 1
     else
       break
@@ -87,9 +88,8 @@ end
 local function finish_visit(seen)
   local lane, gate = seen.lane, seen.gate
   if seen.held_back then call_with(seen.held_back, 'RPUSH', held_back_key(lane)) end
-  if seen.passed > 0 then redis.call('LTRIM', seen.list, seen.passed, -1) end
+  if seen.passed > 0 then redis.call('LTRIM', seen.list, whole(seen.passed), '-1') end
   if seen.cancelled then call_with(seen.cancelled, 'SREM', keys.cancelled) end
-  if seen.taken > 0 then redis.call('HINCRBY', keys.busy, lane, seen.taken) end
   if not gate.is_controlled then return not seen.is_empty and now_us end
 
   note_starts(lane, gate, seen.taken, seen.is_probe and seen.taken > 0)
@@ -104,7 +104,8 @@ local function claim()
   local suspects = take_suspects()
 
   local window, visits = MOST_LANES + held_lanes, {}
-  local lanes = redis.call('ZRANGE', keys.ready, '-inf', whole(now_us), 'BYSCORE', 'LIMIT', 0, window)
+  local lanes = redis.call('ZRANGE', keys.ready, '-inf', whole(now_us), 'BYSCORE', 'LIMIT', '0', whole(window))
+  look_for_controls(lanes)
   for index, lane in ipairs(lanes) do
     if batch_is_full() then break end
     visits[index] = visit(lane, math.ceil(math.min(free_slots, MOST_JOBS - #tickets) / (#lanes - index + 1)))
@@ -117,11 +118,12 @@ local function claim()
   end
   for _, held in ipairs(suspects) do redis.call('LREM', keys.suspects, 1, held) end
 
-  local spent, next_turns, has_moved_on = {}, {}, #tickets > 0
+  local spent, next_turns, taken, has_moved_on = {}, {}, {}, #tickets > 0
   for index, seen in ipairs(visits) do
     local turn = finish_visit(seen)
+    taken[seen.lane] = seen.taken > 0 and seen.taken or nil
     has_more, has_moved_on = has_more or turn == now_us and seen.could_go_on, has_moved_on or turn ~= now_us
-    is_crowded = is_crowded or turn == now_us
+    is_crowded, is_limited = is_crowded or turn == now_us, is_limited or seen.gate.is_controlled
     if not turn then
       spent[#spent + 1] = seen.lane
     elseif turn > now_us or seen.passed > 0 or #lanes == window then -- A blocked lane makes way for those unseen.
@@ -130,6 +132,7 @@ local function claim()
     end
   end
   has_more = has_more or batch_is_full() or #lanes == window and has_moved_on
+  add_counts(keys.busy, taken, 1)
   call_with(spent, 'ZREM', keys.ready)
   call_with(next_turns, 'ZADD', keys.ready)
   write_events()
@@ -144,7 +147,7 @@ end
 if redis.call('EXISTS', lease_key(token)) == 1 then repeat_claim() else claim() end
 
 local function first_score(key, above)
-  return tonumber(redis.call('ZRANGE', key, above, '+inf', 'BYSCORE', 'LIMIT', 0, 1, 'WITHSCORES')[2]) or math.huge
+  return tonumber(redis.call('ZRANGE', key, above, '+inf', 'BYSCORE', 'LIMIT', '0', '1', 'WITHSCORES')[2]) or math.huge
 end
 
 local next_us = has_more and now_us or math.min(first_score(keys.timers, '-inf'), first_score(keys.ready, '(' .. whole(now_us)))
@@ -153,6 +156,7 @@ return {
   #job_keys > 0 and redis.call('MGET', unpack(job_keys)) or {},
   next_us < math.huge and math.max(math.ceil((next_us - now_us) / 1000), 0) or -1,
   is_crowded and 1 or 0,
+  is_limited and 1 or 0,
   is_recording and 1 or 0,
   catalog_version(),
 }

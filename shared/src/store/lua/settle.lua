@@ -2,20 +2,23 @@
 -- sets its retry timer or keeps it as a dead letter. A job that is not under the given lease is passed over, so a
 -- stale token or a repeated call settles nothing.
 -- Arguments: result lifetime in ms, then for each job: token, id, verdict, its parts, and `end`.
---   Verdicts: `done`; `cancelled`; `retry` or `postpone` (which uses up no attempt) with a wait in ms; `dead` with the
---     last outcome, the topic and the error.
+--   Verdicts: `done`; `cancelled`; `postpone`, which uses up no attempt, with a wait in ms; `retry` with a wait and the
+--     error; `dead` with the last outcome, the topic and the error.
 --   Parts: `result` with an outcome; `job` with a new job that follows from this one; `parent` with an id and an
 --     outcome; `event` with a change; `refused`; `unreached`, after a transport failure.
+--   Jobs of one lease and lane that were simply delivered come together instead: token, `run`, the lane, their bytes, their
+--     attempts, the change to log, their count and ids.
 -- Returns how many jobs were passed over.
 local LETTER_OVERHEAD_BYTES, PREVIEW_BYTES = 600, 65536
 local WAYS = { done = 'delivered', cancelled = 'cancelled', dead = 'failed' }
 
 local result_ttl_ms = next_argument()
 
-local function next_settlement()
-  local settlement = { token = next_argument(), id = next_argument(), verdict = next_argument() }
+local function next_settlement(token, id)
+  local settlement = { token = token, id = id, verdict = next_argument() }
   if settlement.verdict ~= 'done' and settlement.verdict ~= 'cancelled' then settlement.detail = next_argument() end
   if settlement.verdict == 'dead' then settlement.topic, settlement.error = next_argument(), next_argument() end
+  if settlement.verdict == 'retry' then settlement.error = next_argument() end
   local part = next_argument()
   while part ~= 'end' do
     if part == 'event' then
@@ -91,25 +94,60 @@ local function finish(job, settlement)
   end
 end
 
-local function count_contact(lane, is_unreached)
+-- No answers means one transport failure.
+local function count_contact(lane, answers)
   local contact = contacts[lane] or { answers = 0, failures = 0 }
-  contact.answers, contact.failures = contact.answers + (is_unreached and 0 or 1), is_unreached and contact.failures + 1 or 0
+  contact.answers, contact.failures = contact.answers + answers, answers == 0 and contact.failures + 1 or 0
   contacts[lane] = contact
 end
 
-while has_arguments() do
-  local settlement = next_settlement()
+local function note_error(job, text)
+  redis.call('HSET', keys.last_errors, job.id, text)
+  redis.call('HSET', keys.failing, job.lane, whole(now_ms) .. ' ' .. text)
+end
+
+-- A lane that never runs empty counts as mended once it has been answered, a minute after its last failure.
+local function note_mended_lanes()
+  if redis.call('EXISTS', keys.failing) == 0 then return end
+  for lane, contact in pairs(contacts) do
+    local since = contact.answers > 0 and string.match(redis.call('HGET', keys.failing, lane) or '', '^%d+')
+    if since and now_ms - since > 60000 then redis.call('HDEL', keys.failing, lane) end
+  end
+end
+
+-- A lease ends whole, and a repeated call has the same runs, so it has all of these jobs or none.
+local function settle_run(token)
+  local lane, bytes, attempts, change, count = next_argument(), next_number(), next_argument(), next_argument(), next_number()
+  local first = argument_index + 1
+  argument_index = argument_index + count
+  if redis.call('HDEL', lease_key(token), unpack(ARGV, first, argument_index)) == 0 then
+    passed_over = passed_over + count
+    return
+  end
+  for index = first, argument_index do
+    freed[#freed + 1] = ARGV[index]
+    if attempts ~= '1' then retried[#retried + 1] = ARGV[index] end
+    if is_recording then add_event(ARGV[index], attempts, change) end
+  end
+  count_ends(lane, 'delivered', count, bytes)
+  count_contact(lane, count)
+  count_in(released, lane, count)
+  settled_by_token[token] = settled_by_token[token] or {}
+end
+
+local function settle_one(settlement)
   local held = redis.call('HGET', lease_key(settlement.token), settlement.id)
   if held then
     local job, verdict = read_ticket(held), settlement.verdict
     job.attempts, job.crashes = job.attempts + (verdict == 'postpone' and 0 or 1), 0
     if settlement.refused then job.refusals = job.refusals + 1 end
     if verdict == 'retry' or verdict == 'postpone' then try_again(job, settlement.detail) else finish(job, settlement) end
+    if verdict == 'retry' then note_error(job, settlement.error) end
     if settlement.parent_id then update_result(settlement.parent_id, 'callback', settlement.parent_outcome) end
     if settlement.changes then
       for _, change in ipairs(settlement.changes) do add_event(job.id, job.attempts, change) end
     end
-    count_contact(job.lane, settlement.unreached)
+    count_contact(job.lane, settlement.unreached and 0 or 1)
     if not job.stays_busy then count_in(released, job.lane) end
     append(settled_by_token, settlement.token, settlement.id)
   else
@@ -117,8 +155,15 @@ while has_arguments() do
   end
 end
 
-add_jobs(sequels)
+while has_arguments() do
+  local token, id = next_argument(), next_argument()
+  if id == 'run' then settle_run(token) else settle_one(next_settlement(token, id)) end
+end
+
+if #sequels > 0 then add_jobs(sequels) end
+look_for_controls(names_in(contacts))
 for lane, contact in pairs(contacts) do note_contact(lane, contact.answers, contact.failures) end
+note_mended_lanes()
 release_lanes(released)
 for token, ids in pairs(settled_by_token) do
   call_with(ids, 'HDEL', lease_key(token))

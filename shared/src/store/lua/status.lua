@@ -1,6 +1,6 @@
 -- Returns: jobs delivered, failed and cancelled so far; unfinished ones; seconds that the oldest which is first in a lane
---   has waited; dead letters, and those that the byte budget dropped; events that channels dropped; consumers; the
---   server's memory in use, and its limit.
+--   has waited; dead letters, and those that the byte budget dropped; events that channels dropped; consumers; lanes
+--   that are failing; the server's memory in use, and its limit.
 local MOST_LANES = 1000
 
 local oldest, now = 0, math.floor(now_ms / 1000)
@@ -13,5 +13,5 @@ end
 local totals = redis.call('HMGET', keys.totals, 'delivered', 'failed', 'cancelled', 'dropped')
 return {
   totals[1] or 0, totals[2] or 0, totals[3] or 0, usage_of('jobs'), oldest, usage_of('dead'), usage_of('dead_dropped'),
-  totals[4] or 0, redis.call('PUBSUB', 'NUMSUB', prefix .. 'work')[2], memory_use(),
+  totals[4] or 0, redis.call('PUBSUB', 'NUMSUB', prefix .. 'work')[2], redis.call('HLEN', keys.failing), memory_use(),
 }

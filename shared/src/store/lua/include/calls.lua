@@ -1,5 +1,5 @@
 -- Reading arguments, the clock, and commands with many values.
-local argument_index = 0
+local ARGV, argument_index = ARGV, 0
 
 local function next_argument()
   argument_index = argument_index + 1
@@ -7,7 +7,7 @@ local function next_argument()
 end
 
 local function next_number() return tonumber(next_argument()) end
-local function has_arguments() return argument_index < #ARGV end
+local function has_arguments() return ARGV[argument_index + 1] ~= nil end
 
 -- Lua would print a large number in exponent form.
 local function whole(number) return string.format('%d', number) end
@@ -17,9 +17,11 @@ local now_us = clock[1] * 1000000 + clock[2]
 local now_ms = math.floor(now_us / 1000)
 
 -- `unpack` fails at 8,000 values. The step is even, so pairs stay together.
+local MOST_VALUES = 2000
+
 local function call_with(values, command, key)
-  for first = 1, #values, 2000 do
-    local last = math.min(first + 1999, #values)
+  for first = 1, #values, MOST_VALUES do
+    local last = math.min(first + MOST_VALUES - 1, #values)
     if key then
       redis.call(command, key, unpack(values, first, last))
     else

@@ -1,11 +1,17 @@
 -- The counts that change when a job ends, however it does.
-local ends_by_lane, ends_by_way, ended, ended_bytes, freed = {}, {}, 0, 0, {}
+local ends_by_lane, ends_by_way, ended, ended_bytes, freed, retried = {}, {}, 0, 0, {}, {}
 
--- `way` is `delivered`, `cancelled` or `failed`. A dead letter keeps its record.
+-- `way` is `delivered`, `cancelled` or `failed`.
+local function count_ends(lane, way, count, bytes)
+  count_in(ends_by_way, way, count)
+  count_in(ends_by_lane, lane, count)
+  ended, ended_bytes = ended + count, ended_bytes + bytes
+end
+
+-- A dead letter keeps its record.
 local function end_job(job, way)
-  count_in(ends_by_way, way)
-  count_in(ends_by_lane, job.lane)
-  ended, ended_bytes = ended + 1, ended_bytes + job.bytes
+  count_ends(job.lane, way, 1, job.bytes)
+  if job.attempts > 0 then retried[#retried + 1] = job.id end
   if way ~= 'failed' then freed[#freed + 1] = job.id end
   if is_of_channel(job.kind) then count_channel_job(job.lane, -1, -job.bytes) end
   if job.kind == FORWARD then redis.call('SREM', keys.published, job.id) end
@@ -13,15 +19,13 @@ end
 
 -- Writes the events too, since records are freed behind them.
 local function write_ends()
-  for lane, count in pairs(ends_by_lane) do
-    if redis.call('HINCRBY', keys.depths, lane, -count) <= 0 then
-      redis.call('HDEL', keys.depths, lane)
-      if redis.call('EXISTS', control_key(lane)) == 1 and not channel_of(lane) then
-        redis.call('ZADD', keys.idle, whole(now_ms), lane)
-      end
-    end
+  local emptied = add_counts(keys.depths, ends_by_lane, -1)
+  call_with(emptied, 'HDEL', keys.failing)
+  call_with(retried, 'HDEL', keys.last_errors)
+  for _, lane in ipairs(emptied) do
+    if has_control(lane) and not channel_of(lane) then redis.call('ZADD', keys.idle, whole(now_ms), lane) end
   end
-  for way, count in pairs(ends_by_way) do redis.call('HINCRBY', keys.totals, way, count) end
+  for way, count in pairs(ends_by_way) do redis.call('HINCRBY', keys.totals, way, whole(count)) end
   count_usage('jobs', -ended, -ended_bytes)
   write_depths()
   write_events()

@@ -10,6 +10,7 @@ local OPEN_GATE = { vacant = math.huge, opens_at = 0 }
 local function busy_in(lane) return tonumber(redis.call('HGET', keys.busy, lane)) or 0 end
 
 local function read_control(lane)
+  if is_plain[lane] then return false end
   local fields, control = redis.call('HGETALL', control_key(lane)), {}
   for index = 1, #fields, 2 do control[fields[index]] = tonumber(fields[index + 1]) end
   return #fields > 0 and control
@@ -66,6 +67,7 @@ end
 
 -- `answers` attempts reached the target, and after the last of them `failures` did not.
 local function note_contact(lane, answers, failures)
+  if is_plain[lane] and failures == 0 then return end
   local key, control = control_key(lane), read_control(lane)
   if control and answers > 0 and (control.failures or control.ramp) then
     local ramp = is_broken(lane, control) and FIRST_RAMP or control.ramp and control.ramp + answers
@@ -73,7 +75,9 @@ local function note_contact(lane, answers, failures)
     if ramp and ramp < LAST_RAMP then redis.call('HSET', key, 'ramp', ramp) end
     wake_if_waiting(lane)
   end
-  if failures > 0 and not channel_of(lane) and redis.call('HINCRBY', key, 'failures', failures) >= BREAKING_FAILURES then
+  if failures == 0 or channel_of(lane) then return end
+  is_plain[lane] = nil
+  if redis.call('HINCRBY', key, 'failures', failures) >= BREAKING_FAILURES then
     redis.call('HSETNX', key, 'probe_at', whole(now_us + FIRST_PROBE_MS * 1000))
   end
 end

@@ -8,31 +8,72 @@ local ANSWERS = '/answers'
 -- Waking is always safe: a claim puts a lane that may not go yet back to sleep. Consumers that left a lane with jobs in
 -- it come back by themselves, so only a change needs a hint.
 local has_hinted_work = false
-local function wake(lane)
-  if redis.call('ZADD', keys.ready, 'LT', 'CH', whole(now_us), lane) == 1 and not has_hinted_work then
-    hint('work', '')
-    has_hinted_work = true
+local function wake(lanes)
+  local now = lanes[1] and whole(now_us)
+  for first = 1, #lanes, MOST_VALUES do
+    local turns = {}
+    for index = first, math.min(first + MOST_VALUES - 1, #lanes) do turns[#turns + 1], turns[#turns + 2] = now, lanes[index] end
+    if redis.call('ZADD', keys.ready, 'LT', 'CH', unpack(turns)) > 0 and not has_hinted_work then
+      hint('work', '')
+      has_hinted_work = true
+    end
   end
 end
 
 local function wake_if_waiting(lane)
-  if redis.call('EXISTS', lane_key(lane), held_back_key(lane)) > 0 then wake(lane) end
+  if redis.call('EXISTS', lane_key(lane), held_back_key(lane)) > 0 then wake({ lane }) end
 end
 
 local function push_to_lanes(command, tickets_by_lane)
+  local lanes = {}
   for lane, tickets in pairs(tickets_by_lane) do
     call_with(tickets, command, lane_key(lane))
-    wake(lane)
+    lanes[#lanes + 1] = lane
+  end
+  wake(lanes)
+end
+
+local function count_in(counts, name, count) counts[name] = (counts[name] or 0) + (count or 1) end
+
+local function names_in(counts)
+  local names = {}
+  for name in pairs(counts) do names[#names + 1] = name end
+  return names
+end
+
+-- Adds counts to a hash, or with a sign of -1 takes them off, in a few calls however many lanes there are.
+-- Returns the lanes that have come to nothing.
+local function add_counts(key, counts, sign)
+  local lanes, sums, emptied = names_in(counts), {}, {}
+  for first = 1, #lanes, MOST_VALUES do
+    for index, old in ipairs(redis.call('HMGET', key, unpack(lanes, first, math.min(first + MOST_VALUES - 1, #lanes)))) do
+      local lane = lanes[first + index - 1]
+      local sum = (old or 0) + sign * counts[lane]
+      if sum > 0 then sums[#sums + 1], sums[#sums + 2] = lane, whole(sum) else emptied[#emptied + 1] = lane end
+    end
+  end
+  call_with(sums, 'HSET', key)
+  call_with(emptied, 'HDEL', key)
+  return emptied
+end
+
+-- Most lanes have no control, and one call can show that for a whole batch. Whoever makes one must clear its lane here.
+local is_plain = {}
+local function look_for_controls(lanes)
+  local controls = {}
+  for index, lane in ipairs(lanes) do controls[index] = control_key(lane) end
+  if #lanes > 0 and #lanes < MOST_VALUES and redis.call('EXISTS', unpack(controls)) == 0 then
+    for _, lane in ipairs(lanes) do is_plain[lane] = true end
   end
 end
 
-local function count_in(counts, lane) counts[lane] = (counts[lane] or 0) + 1 end
+local function has_control(lane) return not is_plain[lane] and redis.call('EXISTS', control_key(lane)) == 1 end
 
 -- Jobs have left these lanes' count of busy ones. A lane that was set aside at its limit may be able to go on.
 local function release_lanes(count_by_lane)
-  for lane, count in pairs(count_by_lane) do
-    if redis.call('HINCRBY', keys.busy, lane, -count) <= 0 then redis.call('HDEL', keys.busy, lane) end
-    if redis.call('EXISTS', control_key(lane)) == 1 then
+  add_counts(keys.busy, count_by_lane, -1)
+  for lane in pairs(count_by_lane) do
+    if has_control(lane) then
       wake_if_waiting(lane)
       if channel_of(lane) and string.sub(lane, -#ANSWERS) == ANSWERS then
         wake_if_waiting(string.sub(lane, 1, -#ANSWERS - 1))
@@ -48,7 +89,8 @@ end
 
 -- Reads one new job from the arguments, as `NewJob` writes it. What few jobs have comes first, each behind a `+` word.
 local function next_new_job()
-  local job, word = {}, next_argument()
+  -- Its usual fields are named at once, or the table would grow three times.
+  local job, word = { lane = false, ticket = false, record = false, id = false }, next_argument()
   while string.byte(word) == 43 do
     if word == '+wishes' then
       job.wishes = { limit = next_argument(), interval = next_argument(), is_ordered = next_argument() }
@@ -111,7 +153,7 @@ local function add_jobs(jobs, pending_change)
     count_in(counts, job.lane)
     if job.wishes then apply_wishes(job.lane, job.wishes, 'HSET') end
     if job.about then start_result(job) end
-    if job.delay or (job.not_before or 0) + 0 > now_ms then
+    if job.delay or job.not_before and job.not_before + 0 > now_ms then
       delay(job, index)
       has_timer = true
     else
@@ -121,7 +163,7 @@ local function add_jobs(jobs, pending_change)
   end
   call_with(records, 'MSET')
   push_to_lanes('RPUSH', tickets_by_lane)
-  for lane, count in pairs(counts) do redis.call('HINCRBY', keys.depths, lane, count) end
+  add_counts(keys.depths, counts, 1)
   count_usage('jobs', #jobs, bytes)
   if has_timer then hint('work', '') end
 end

@@ -26,29 +26,36 @@ local function within_share(held, free, all) return free > 0 and held * all < 2 
 local function batch_is_full() return free_slots <= 0 or #tickets >= MOST_JOBS or claimed_bytes >= MOST_BYTES end
 
 local function slots_for(holding, wanted)
-  local slots = 0
-  while slots < wanted and within_share(holding.slots + slots, free_slots - slots, all_slots) do slots = slots + 1 end
-  return slots
+  local least, most = 0, wanted
+  while least < most do
+    local slots = math.ceil((least + most) / 2)
+    if within_share(holding.slots + slots - 1, free_slots - slots + 1, all_slots) then least = slots else most = slots - 1 end
+  end
+  return least
 end
 
 -- Near the memory limit, a lane runs jobs that store a response one at a time; at the limit, none.
-local function redis_has_room(job, holding)
-  local stores = job.kind == KEPT or job.kind == REPORTED or is_recording and has_history(job.kind)
-  if not stores then return true end
+local function redis_has_room(holding)
   return memory_share() < CROWDED_SHARE or memory_share() < 1 and holding.slots == 0
 end
 
-local function take(job, held, holding)
-  -- Capped, so that a job larger than the consumer's budget still gets its turn, and leaves room for others.
-  local bytes = math.min(job.bytes, math.floor(all_bytes / 2))
-  local fits = bytes <= free_bytes and within_share(holding.bytes, free_bytes, all_bytes)
-  if batch_is_full() or not (fits and redis_has_room(job, holding)) then return false end
+-- So that a job larger than the consumer's budget still gets its turn, and leaves room for others.
+local most_counted_bytes = math.floor(all_bytes / 2)
+
+local function take(ticket, lane, holding)
+  local held = ticket .. ' ' .. lane
+  local id, size, attempts, kind = skim_ticket(held)
+  if not id then return take(write_ticket(damaged_ticket(ticket)), lane, holding) end
+  local bytes = size < most_counted_bytes and size or most_counted_bytes
+  if batch_is_full() or bytes > free_bytes or not within_share(holding.bytes, free_bytes, all_bytes) then return false end
+  local is_recorded = is_recording and has_history(kind)
+  if (is_recorded or kind == KEPT or kind == REPORTED) and not redis_has_room(holding) then return false end
   local count = #tickets + 1
-  tickets[count], job_keys[count] = held, job_key(job.id)
-  lease_fields[2 * count - 1], lease_fields[2 * count] = job.id, held
+  tickets[count], job_keys[count] = held, job_key(id)
+  lease_fields[2 * count - 1], lease_fields[2 * count] = id, held
   holding.slots, holding.bytes = holding.slots + 1, holding.bytes + bytes
-  free_slots, free_bytes, claimed_bytes = free_slots - 1, free_bytes - bytes, claimed_bytes + job.bytes
-  if job.kind == KEPT then update_result(job.id, 'state', 'processing') end
-  if is_recording and has_history(job.kind) then add_event(job.id, job.attempts + 1, processing_change) end
+  free_slots, free_bytes, claimed_bytes = free_slots - 1, free_bytes - bytes, claimed_bytes + size
+  if kind == KEPT then update_result(id, 'state', 'processing') end
+  if is_recorded then add_event(id, attempts + 1, processing_change) end
   return true
 end

@@ -6,6 +6,7 @@ local function is_of_channel(kind) return kind == PUSH or kind == FORWARD end
 local function has_history(kind) return kind ~= CALLBACK and kind ~= FORWARD end
 
 local ID = '%x%x%x%x%x%x%x%x%-%x%x%x%x%-%x%x%x%x%-%x%x%x%x%-%x%x%x%x%x%x%x%x%x%x%x%x'
+local SKIMMED = '^(' .. ID .. ') (%d+) (%d+) %d+ %d+ %d+ %d+ (%a) '
 local TICKET = '^(' .. ID .. ') (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (%a) ?(.*)$'
 
 local function write_ticket(job)
@@ -33,6 +34,12 @@ local function read_ticket(text)
     id = id, bytes = bytes + 0, attempts = attempts + 0, crashes = crashes + 0, refusals = refusals, tries = tries,
     since = since, kind = kind, lane = lane,
   }
+end
+
+-- Only what a claim needs of a held ticket, with no table: id, bytes, attempts and kind. Nothing if it is damaged.
+local function skim_ticket(held)
+  local id, bytes, attempts, kind = string.match(held, SKIMMED)
+  return id, id and bytes + 0, attempts, kind
 end
 
 local function owner_of(lane) return string.match(lane, '^[^/]*') end
