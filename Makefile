@@ -3,6 +3,8 @@ export PATH := $(CURDIR)/.tools/bin:$(PATH):$(HOME)/.cargo/bin:/usr/sbin
 # With the default shell, the make of macOS looks programs up in the PATH that it was started with.
 SHELL := /bin/bash
 
+RELEASE = $(or $(CARGO_TARGET_DIR),target)/release
+
 .PHONY: run test lint chaos bench dist
 
 # Flags for `relayer up` go in ARGS.
@@ -42,7 +44,7 @@ node_modules: package-lock.json
 dist:
 	@scripts/install.sh cc cargo
 	cargo build --locked --release
-	@scripts/dist.sh $(or $(CARGO_TARGET_DIR),target)/release dist
+	@scripts/dist.sh $(RELEASE) dist
 
 SEED ?= 1
 SECONDS_EACH ?= 360
@@ -56,4 +58,4 @@ chaos:
 bench: node_modules
 	@scripts/install.sh cc cargo redis-server mongod nginx nats-server
 	cargo build --locked --release --workspace
-	@target/release/relayer-bench $(ARGS)
+	@$(RELEASE)/relayer-bench $(ARGS)

@@ -108,6 +108,12 @@ async fn the_cause_shows_while_a_job_still_has_retries_and_goes_with_it() {
     for words in [&["lanes"][..], &["result", text(&job["id"])]] {
         assert_contains(&api.command(words).await.1, "ECONNREFUSED(connect)");
     }
+    let flaky = Target::scripted(|request| if request.attempt == 1 { Act::HangUp } else { Act::status(200) }).await;
+    let waiting = api.relay(&flaky.url, &[("x-relayer-delay", "1h")]).await;
+    api.outcome_of(&flaky.url, &[STATUS, ("x-relayer-retry", "10")]).await;
+    assert_eq!(api.get("/status").await.json["failing_lanes"], 1);
+
+    api.delete(&format!("/jobs/{waiting}")).await.ok();
     api.delete(&format!("/jobs/{}", text(&job["id"]))).await.ok();
     assert!(
         redis.keys().iter().all(|key| key.contains(":result:") || key.contains(":control:") || key.ends_with(":idle"))

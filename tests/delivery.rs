@@ -1,5 +1,11 @@
 use std::time::Duration;
 
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt, copy_bidirectional},
+    net::{TcpListener, TcpStream},
+};
+use tokio_util::task::AbortOnDropHandle;
+
 use crate::harness::*;
 
 #[tokio::test]
@@ -114,4 +120,79 @@ async fn https_is_verified_and_a_ca_file_adds_roots() {
     let refusal =
         Process::refusal(CONSUMER, &["--redis-url", &trusting.redis.relayer_url, "--ca-file", empty.path()]).await;
     assert_contains(&refusal, "no PEM certificate");
+}
+
+/// Answers one request on each connection with `answer`, and then closes it. Returns its URL.
+async fn serve_once_each(answer: &'static str) -> (String, AbortOnDropHandle<()>) {
+    let socket = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = format!("http://{}", socket.local_addr().unwrap());
+    let serve = async move {
+        while let Ok((mut stream, _)) = socket.accept().await {
+            read_until(&mut stream, b"hello").await;
+            stream.write_all(answer.as_bytes()).await.unwrap();
+        }
+    };
+    (url, AbortOnDropHandle::new(tokio::spawn(serve)))
+}
+
+async fn read_until(stream: &mut TcpStream, end: &[u8]) -> String {
+    let mut read = Vec::new();
+    while !read.ends_with(end) {
+        read.push(stream.read_u8().await.unwrap());
+    }
+    String::from_utf8(read).unwrap()
+}
+
+#[tokio::test]
+async fn a_connection_that_its_server_has_closed_is_not_used_again() {
+    let System { api, .. } = &System::start().await;
+    for answer in [
+        "HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok",
+        "HTTP/1.0 200 OK\r\n\r\nok",
+        "HTTP/1.1 103 Early Hints\r\n\r\nHTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n2\r\nok\r\n0\r\nA: b\r\n\r\n",
+    ] {
+        let (url, _server) = serve_once_each(answer).await;
+        for _ in 0..3 {
+            assert_eq!(api.outcome_of(&url, &[BODY]).await["body"], "ok", "{answer}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn https_goes_through_a_proxys_tunnel() {
+    let made = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
+    let (target, ca) = (Target::secure(&made.cert, &made.signing_key).await, File::with(made.cert.pem()));
+    let (System { api, .. }, proxy) =
+        (&System::with(&[], &["--ca-file", ca.path()]).await, TcpListener::bind("127.0.0.1:0").await.unwrap());
+    let (port, named) = (target.port, format!("http://ann:p%40ss@{}", proxy.local_addr().unwrap()));
+    // It refuses its first caller, and then has a tunnel.
+    let _proxy = AbortOnDropHandle::new(tokio::spawn(async move {
+        for status in [407, 200] {
+            let (mut client, _) = proxy.accept().await.unwrap();
+            let head = read_until(&mut client, b"\r\n\r\n").await;
+            assert!(head.starts_with(&format!("CONNECT 127.0.0.1:{port} ")) && head.contains("Basic YW5uOnBAc3M="));
+            client.write_all(format!("HTTP/1.1 {status} So\r\n\r\n").as_bytes()).await.unwrap();
+            if status == 200 {
+                let _ =
+                    copy_bidirectional(&mut client, &mut TcpStream::connect(("127.0.0.1", port)).await.unwrap()).await;
+            }
+        }
+    }));
+    let policies = [STATUS, ("x-relayer-proxy", &named)];
+    assert_eq!(api.outcome_of(&target.url, &policies).await["error"], "ECONNREFUSED(proxy)");
+    assert_eq!(api.outcome_of(&target.url, &policies).await["statusCode"], "200");
+    assert_eq!(target.first().await.header("proxy-authorization"), "");
+}
+
+#[tokio::test]
+async fn a_target_that_answers_before_it_reads_still_gets_the_whole_body() {
+    let (system, socket) = (System::start().await, TcpListener::bind("127.0.0.1:0").await.unwrap());
+    let body = vec![b'x'; 9 << 20];
+    system.api.offer(&format!("http://{}", socket.local_addr().unwrap()), &[], body.clone()).await.ok();
+    let (mut stream, mut received) = (socket.accept().await.unwrap().0, vec![0; body.len()]);
+    read_until(&mut stream, b"\r\n\r\n").await;
+    stream.write_all(b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n").await.unwrap();
+    tokio::time::sleep(std::time::Duration::from_millis(300)).await;
+    stream.read_exact(&mut received).await.unwrap();
+    assert!(received == body);
 }

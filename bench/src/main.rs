@@ -21,7 +21,7 @@ struct Options {
     #[arg(long, default_value = "3")]
     rounds: usize,
     /// Requests in one round
-    #[arg(long, default_value = "200000")]
+    #[arg(long, default_value = "100000")]
     requests: usize,
     /// A folder with the binaries of another build, which `controls` measures too
     #[arg(long)]
@@ -65,7 +65,7 @@ async fn main() -> anyhow::Result<()> {
             Scenario::Scaling => scenarios::scaling::run(&options).await?,
             Scenario::Crowd => scenarios::crowd::run().await?,
             Scenario::Idle => scenarios::idle::run().await?,
-            Scenario::Large => scenarios::large::run().await?,
+            Scenario::Large => scenarios::large::run(&options).await?,
             Scenario::History => scenarios::history::run(&options).await?,
             Scenario::Topics => scenarios::topics::run(&options).await?,
             Scenario::Frames => scenarios::frames::run(&options).await?,

@@ -70,6 +70,11 @@ impl Sink {
         self.arrivals.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    /// Timing from here leaves a consumer's start out.
+    pub fn first_arrival(&self) -> anyhow::Result<Instant> {
+        self.arrivals().times.iter().flatten().map(|(first, _)| *first).min().context("nothing has arrived")
+    }
+
     /// Waits until every request has come exactly `times` times.
     pub async fn has_all(&self, times: usize) -> anyhow::Result<()> {
         let (asked, expected) = (Instant::now(), self.arrivals().times.len());

@@ -7,8 +7,12 @@ use std::{
 };
 
 use bytes::Bytes;
-use http::header::RETRY_AFTER;
-use hyper::body::{Body, Incoming};
+use http::{Request, header::RETRY_AFTER};
+use http_body_util::Full;
+use hyper::{
+    body::{Body, Incoming},
+    client::conn::TrySendError,
+};
 use relayer_shared::{
     budget::{Budget, Buffer},
     job::{Job, PREVIEW_BYTES},
@@ -22,7 +26,7 @@ use tokio::time::{Instant, timeout_at};
 
 use crate::{
     connection::Connection,
-    connector::Connector,
+    connector::{Connector, Route},
     failure::Failure,
     outgoing::{self, Target},
     pool::Pool,
@@ -76,11 +80,8 @@ impl Courier {
             let route = self.connector.route(job, target.origin()).await?;
             let proxy = route.proxy.as_ref().map(|proxy| &proxy.url);
             let request = outgoing::request(ticket.id, job, &target, keys, proxy).ok_or(CorruptRecord)?;
-            let mut connection = match self.pool.take(&route) {
-                Some(connection) => connection,
-                None => Box::pin(self.connector.connect(&route)).await?,
-            };
-            Ok::<_, Failure>((connection.send(request).await?, connection, route))
+            let (reply, connection) = self.send(&route, request).await?;
+            Ok::<_, Failure>((reply, connection, route))
         };
         let (reply, mut connection, route) =
             timeout_at(deadline, send).await.map_err(|_| Failure::timeout("request"))??;
@@ -91,6 +92,10 @@ impl Courier {
         let (body, truncated) = self
             .read_body(&ticket.lane, &mut connection, reply.into_body(), wanted.body.unwrap_or(0), deadline)
             .await?;
+        // One that refuses is unlikely to read on. Either way its answer stands.
+        if status < 300 && connection.is_sending() {
+            let _ = timeout_at(deadline, connection.finish_sending()).await;
+        }
         self.pool.put(route, connection);
         let response = Response {
             status,
@@ -100,6 +105,22 @@ impl Courier {
             wants_base64: job.policy.extras().wants_base64,
         };
         Ok(Answer { response, retry_after })
+    }
+
+    async fn send(
+        &self,
+        route: &Route,
+        mut request: Request<Full<Bytes>>,
+    ) -> Result<(http::Response<Incoming>, Connection), Failure> {
+        if let Some(mut connection) = self.pool.take(route) {
+            match connection.send(request).await {
+                Ok(reply) => return Ok((reply, connection)),
+                // It comes back if the connection closed before any of it was written.
+                Err(mut fault) => request = fault.take_message().ok_or_else(|| fault.into_error())?,
+            }
+        }
+        let mut connection = Box::pin(self.connector.connect(route)).await?;
+        Ok((connection.send(request).await.map_err(TrySendError::into_error)?, connection))
     }
 
     /// Reads to the end even when little is kept, so that the outcome does not depend on what is kept.

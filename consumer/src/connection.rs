@@ -2,51 +2,75 @@
 
 use std::{
     pin::pin,
-    task::{Context, Waker},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    task::{Context, Poll, Waker},
 };
 
 use bytes::Bytes;
 use futures_util::{FutureExt, future::poll_fn};
 use http::{Request, Response};
 use http_body_util::{BodyExt, Full};
-use hyper::{body::Incoming, client::conn::http1};
+use hyper::{
+    body::Incoming,
+    client::conn::{TrySendError, http1},
+};
 use hyper_util::rt::TokioIo;
-use tokio::io::{AsyncRead, AsyncWrite};
+
+use crate::stream::{Stream, Watched};
 
 const MOST_RESPONSE_HEADERS: usize = 256;
 
-pub trait Stream: AsyncRead + AsyncWrite + Unpin + Send {}
-impl<S: AsyncRead + AsyncWrite + Unpin + Send> Stream for S {}
-
-type Driver = http1::Connection<TokioIo<Box<dyn Stream>>, Full<Bytes>>;
+type Driver = http1::Connection<TokioIo<Watched>, Full<Bytes>>;
 
 pub struct Connection {
     sender: http1::SendRequest<Full<Bytes>>,
     /// Gone once the connection has ended. What it had read by then is still there to be had.
     driver: Option<Box<Driver>>,
+    is_blocked: Arc<AtomicBool>,
 }
 
 impl Connection {
     pub async fn over(stream: Box<dyn Stream>) -> hyper::Result<Self> {
+        let is_blocked = Arc::<AtomicBool>::default();
+        let stream = Watched { stream, is_blocked: is_blocked.clone() };
         let (sender, driver) =
             http1::Builder::new().max_headers(MOST_RESPONSE_HEADERS).handshake(TokioIo::new(stream)).await?;
-        Ok(Self { sender, driver: Some(Box::new(driver)) })
+        Ok(Self { sender, driver: Some(Box::new(driver)), is_blocked })
     }
 
     /// Whether it is still open, and has nothing left of its last exchange.
     pub fn is_fit(&mut self) -> bool {
         self.advance(&mut Context::from_waker(Waker::noop()));
-        self.driver.is_some() && self.sender.is_ready()
+        self.driver.is_some() && self.sender.is_ready() && !self.is_sending()
     }
 
-    pub async fn send(&mut self, request: Request<Full<Bytes>>) -> hyper::Result<Response<Incoming>> {
-        let response = self.sender.send_request(request);
+    pub async fn send(
+        &mut self,
+        request: Request<Full<Bytes>>,
+    ) -> Result<Response<Incoming>, TrySendError<Request<Full<Bytes>>>> {
+        let response = self.sender.try_send_request(request);
         self.drive(response).await
     }
 
     /// `None` at the end of the body.
     pub async fn chunk(&mut self, body: &mut Incoming) -> hyper::Result<Option<Bytes>> {
         Ok(self.drive(body.frame()).await.transpose()?.map(|frame| frame.into_data().unwrap_or_default()))
+    }
+
+    pub fn is_sending(&self) -> bool {
+        self.driver.is_some() && self.is_blocked.load(Relaxed)
+    }
+
+    /// A target may answer before it has read the whole request.
+    pub async fn finish_sending(&mut self) {
+        poll_fn(|context| {
+            self.advance(context);
+            if self.is_sending() { Poll::Pending } else { Poll::Ready(()) }
+        })
+        .await
     }
 
     /// The driver goes first, so that its own progress wakes nobody.

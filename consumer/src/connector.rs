@@ -1,39 +1,21 @@
-//! Opens connections, to nothing that the egress guard forbids.
+//! Chooses a job's way to its target, and opens connections to nothing that the egress guard forbids.
 
-use std::{
-    convert::Infallible,
-    future::{Ready, ready},
-    net::SocketAddr,
-    sync::Arc,
-    task::{Context, Poll},
-};
+use std::sync::Arc;
 
 use bytes::Bytes;
-use http::{
-    Request, Uri,
-    header::{HOST, PROXY_AUTHORIZATION},
-};
-use http_body_util::Empty;
-use hyper::client::conn::http1;
-use hyper_util::{
-    client::legacy::connect::{HttpConnector, dns::Name},
-    rt::TokioIo,
-};
 use relayer_shared::{
     job::{Job, Mode},
     store::CorruptRecord,
     tls::Trust,
 };
-use rustls::pki_types::ServerName;
 use tokio_rustls::TlsConnector;
-use tower_service::Service;
 use url::Url;
 
 use crate::{
-    connection::{Connection, Stream},
+    connection::Connection,
+    dial::{dial, look_up, secure, tunnel},
     egress::{Blocked, Guard},
     failure::Failure,
-    outgoing::basic_credentials,
 };
 
 pub struct Connector {
@@ -89,7 +71,7 @@ impl Connector {
             None => dial(self.guard.resolve(route.mode, &target).await?).await?,
             Some(Proxy { url, is_operators }) => {
                 let addresses =
-                    if *is_operators { Guard::look_up(url).await } else { self.guard.resolve(route.mode, url).await };
+                    if *is_operators { look_up(url).await } else { self.guard.resolve(route.mode, url).await };
                 let stream = secure(&self.tls, url, dial(addresses?).await?).await?;
                 if target.scheme() == "https" { tunnel(stream, url, &target).await? } else { stream }
             }
@@ -103,60 +85,4 @@ impl Connector {
         };
         Ok(Connection::over(secure(&tls, &target, stream).await?).await?)
     }
-}
-
-/// Answers any name with addresses that have been checked, so that the connector can race them.
-#[derive(Clone)]
-struct Resolved(Vec<SocketAddr>);
-
-impl Service<Name> for Resolved {
-    type Response = std::vec::IntoIter<SocketAddr>;
-    type Error = Infallible;
-    type Future = Ready<Result<Self::Response, Infallible>>;
-
-    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
-        Poll::Ready(Ok(()))
-    }
-
-    fn call(&mut self, _: Name) -> Self::Future {
-        ready(Ok(self.0.clone().into_iter()))
-    }
-}
-
-async fn dial(addresses: Vec<SocketAddr>) -> Result<Box<dyn Stream>, Failure> {
-    let port = addresses.first().map_or(0, SocketAddr::port);
-    let mut connector = HttpConnector::new_with_resolver(Resolved(addresses));
-    connector.set_nodelay(true);
-    let stream = connector.call(format!("http://resolved:{port}").parse::<Uri>().map_err(|_| CorruptRecord)?).await;
-    Ok(Box::new(stream.map_err(|error| Failure::at("connect", &error))?.into_inner()))
-}
-
-/// Adds TLS if the URL has it.
-async fn secure(tls: &TlsConnector, url: &Url, stream: Box<dyn Stream>) -> Result<Box<dyn Stream>, Failure> {
-    if url.scheme() != "https" {
-        return Ok(stream);
-    }
-    let name = ServerName::try_from(url.host_str().unwrap_or_default().trim_matches(['[', ']']).to_owned());
-    let name = name.map_err(|_| Failure::Final("CERT_WRONG_HOST(tls)".to_owned()))?;
-    Ok(Box::new(tls.connect(name, stream).await.map_err(|error| Failure::at("connect", &error))?))
-}
-
-async fn tunnel(stream: Box<dyn Stream>, proxy: &Url, target: &Url) -> Result<Box<dyn Stream>, Failure> {
-    let address =
-        format!("{}:{}", target.host_str().unwrap_or_default(), target.port_or_known_default().unwrap_or(443));
-    let mut request = Request::connect(&address).header(HOST, &address);
-    if let Some(credentials) = basic_credentials(proxy.as_str()) {
-        request = request.header(PROXY_AUTHORIZATION, credentials);
-    }
-    let request = request.body(Empty::<Bytes>::new()).map_err(|_| CorruptRecord)?;
-    let (mut sender, driver) = http1::handshake(TokioIo::new(stream)).await?;
-    let opening = async {
-        let response = sender.send_request(request).await?;
-        if !response.status().is_success() {
-            return Err(Failure::Transport("ECONNREFUSED(proxy)".to_owned()));
-        }
-        Ok(hyper::upgrade::on(response).await?)
-    };
-    let (opened, ()) = tokio::try_join!(biased; opening, async { Ok(driver.with_upgrades().await?) })?;
-    Ok(Box::new(TokioIo::new(opened)))
 }

@@ -106,7 +106,7 @@ impl Desk {
         (!self.is_busy() && !self.is_failing()).then_some(time)
     }
 
-    /// When it has a reason for a trip other than a claim or a job's end.
+    /// When its pause ends, or it is to ask Redis whether that answers again, or has memory.
     pub fn next_errand(&self) -> Option<Instant> {
         let for_memory = (!self.bulky.is_empty()).then_some(self.ask_for_memory_at);
         self.linger_until.or(self.retry_at).or(for_memory).filter(|_| !self.is_on_trip)

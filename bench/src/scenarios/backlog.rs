@@ -1,5 +1,3 @@
-use std::time::Instant;
-
 use super::relay::{BODY_BYTES, CONNECTIONS};
 use crate::{
     Options,
@@ -34,7 +32,8 @@ async fn drain(jobs: usize) -> anyhow::Result<(Round, f64)> {
     send_all(deployment.port, &request, CONNECTIONS, jobs).await?;
     let overhead = (deployment.redis_bytes()? - empty) / jobs as f64 - request.numbered(0)?.len() as f64;
     deployment.add_consumer(&[])?;
-    let (before, start) = (deployment.used()?, Instant::now());
+    let before = deployment.used()?;
     sink.has_all(1).await?;
+    let start = sink.first_arrival()?;
     Ok((Round::since(start, jobs, &before, &deployment)?, overhead))
 }

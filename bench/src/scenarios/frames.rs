@@ -41,9 +41,13 @@ pub async fn run(options: &Options) -> anyhow::Result<()> {
     for (name, (rounds, delays)) in ["nats-server", "Relayer, one listener", "Relayer, across two"].iter().zip(&results)
     {
         print_rounds(name, rounds);
-        let [median, p99] =
-            [50, 99].map(|percent| delays.iter().map(|delay| delay.percentile(percent)).collect::<Samples>().median());
-        println!("    none lost; delay: median {median:.2} ms, p99 {p99:.2} ms");
+        let ([median, p99], of_nats) =
+            ([50, 99].map(|percent| over_rounds(delays, percent)), over_rounds(&results[0].1, 99).median());
+        let (median, least, most, p99) = (median.median(), p99.percentile(0), p99.percentile(100), p99.median());
+        println!(
+            "    none lost; delay: median {median:.2} ms, p99 {p99:.2} ms ({least:.2} to {most:.2}), {:.1} times NATS's",
+            p99 / of_nats
+        );
     }
     for (index, name) in ["nats-server", "Relayer"].iter().enumerate() {
         let (protocol, deployment, (port, _)) = contender(index).await?;
@@ -55,6 +59,10 @@ pub async fn run(options: &Options) -> anyhow::Result<()> {
         println!("  {name}: {:.1} KB for an idle viewer", grown * 1000.0 / IDLE_CONNECTIONS as f64);
     }
     Ok(())
+}
+
+fn over_rounds(delays: &[Samples], percent: usize) -> Samples {
+    delays.iter().map(|delay| delay.percentile(percent)).collect()
 }
 
 /// With the ports for players and for viewers.

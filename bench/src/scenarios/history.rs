@@ -10,7 +10,7 @@ use super::relay::{BODY_BYTES, CONNECTIONS, round};
 use crate::{
     Options,
     deployment::Deployment,
-    figures::{Samples, print_rounds},
+    figures::{Round, Samples, print_rounds},
     load::{Request, send_all},
     servers::{Server, free_port, listening},
     sink::Sink,
@@ -58,11 +58,12 @@ pub async fn run(options: &Options) -> anyhow::Result<()> {
         off.push(round(&Deployment::relayer(&[]).await?, &sink, CONNECTIONS, BODY_BYTES).await?);
 
         let (sink, system) = (Sink::start(options.requests)?, WithHistory::start().await?);
+        let before = system.relayer.used()?;
         let mut relayed = round(&system.relayer, &sink, CONNECTIONS, BODY_BYTES).await?;
         let delivered_at = Instant::now();
         system.written(options.requests).await?;
         drains.push((delivered_at.elapsed().as_secs_f64(), relayed.seconds));
-        relayed.used = system.relayer.used()?;
+        relayed.used = Round::since(delivered_at, 0, &before, &system.relayer)?.used;
         on.push(relayed);
         last = Some(system);
     }

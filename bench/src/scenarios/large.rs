@@ -1,11 +1,14 @@
 use super::relay::{CONNECTIONS, round};
-use crate::{deployment::Deployment, figures::print_rounds, sink::Sink};
+use crate::{Options, deployment::Deployment, figures::print_rounds, sink::Sink};
 
-const REQUESTS: usize = 192;
+const REQUESTS: usize = 128;
 
-pub async fn run() -> anyhow::Result<()> {
+pub async fn run(options: &Options) -> anyhow::Result<()> {
     println!("\n{REQUESTS} POSTs of 10 MiB on {CONNECTIONS} connections");
-    let sink = Sink::start(REQUESTS)?;
-    print_rounds("Relayer", &[round(&Deployment::relayer(&[]).await?, &sink, CONNECTIONS, 10 << 20).await?]);
+    let mut rounds = Vec::new();
+    for _ in 0..options.rounds {
+        rounds.push(round(&Deployment::relayer(&[]).await?, &Sink::start(REQUESTS)?, CONNECTIONS, 10 << 20).await?);
+    }
+    print_rounds("Relayer", &rounds);
     Ok(())
 }

@@ -10,6 +10,7 @@ use crate::{
 
 pub const CONNECTIONS: usize = 64;
 pub const BODY_BYTES: usize = 1024;
+const WARM_UP: usize = 5000;
 const LANES: usize = 1000;
 const SECONDS_AT_HALF_RATE: f64 = 8.0;
 
@@ -22,7 +23,11 @@ pub async fn run(options: &Options) -> anyhow::Result<()> {
     for _ in 0..options.rounds {
         let sink = Sink::start(count)?;
         rounds[0].push(round(&Deployment::nginx(sink.port).await?, &sink, CONNECTIONS, BODY_BYTES).await?);
-        rounds[1].push(round(&Deployment::bullmq().await?, &Sink::start(count / 4)?, CONNECTIONS, BODY_BYTES).await?);
+        let bullmq = Deployment::bullmq().await?;
+        // Its code is compiled as it runs.
+        round(&bullmq, &Sink::start(WARM_UP)?, CONNECTIONS, BODY_BYTES).await?;
+        rounds[1].push(round(&bullmq, &Sink::start(count / 4)?, CONNECTIONS, BODY_BYTES).await?);
+        drop(bullmq);
         rounds[2].push(round(&Deployment::relayer(&[]).await?, &Sink::start(count)?, CONNECTIONS, BODY_BYTES).await?);
         rounds[3].push(over_lanes(count).await?);
         rounds[4].push(with_result_and_callback(count).await?);

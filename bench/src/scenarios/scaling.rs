@@ -1,4 +1,4 @@
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use super::relay::{BODY_BYTES, CONNECTIONS, mixed_round};
 use crate::{
@@ -42,8 +42,9 @@ async fn drain(consumers: usize) -> anyhow::Result<Round> {
     let mut deployment = Deployment::empty()?.with_redis().await?.with_listener(&[]).await?;
     send_all(deployment.port, &Request::relay(sink.port, "", BODY_BYTES), CONNECTIONS, jobs).await?;
     (0..consumers).try_for_each(|_| deployment.add_consumer(&[]))?;
-    let (before, start) = (deployment.used()?, Instant::now());
+    let before = deployment.used()?;
     sink.has_all(1).await?;
+    let start = sink.first_arrival()?;
     Round::since(start, jobs, &before, &deployment)
 }
 

@@ -23,17 +23,25 @@ pub async fn run(options: &Options) -> anyhow::Result<()> {
     println!(
         "\n{events} events of {EVENT_BYTES} bytes, {CONNECTIONS} publishes in flight, from publish to acknowledged read"
     );
-    let mut rounds: [Vec<Round>; 4] = Default::default();
+    let mut rounds: [Vec<Round>; 5] = Default::default();
     for _ in 0..options.rounds {
-        rounds[0].push(jetstream(events).await?);
+        rounds[0].push(jetstream(events, CONNECTIONS).await?);
         rounds[1].push(relayer(events, 1, 0).await?);
         rounds[2].push(relayer(events, BATCH, 0).await?);
         rounds[3].push(relayer(events, 1, UNRELATED_CHANNELS).await?);
+        rounds[4].push(jetstream(events, CONNECTIONS * BATCH).await?);
     }
-    let names =
-        ["JetStream, file storage", "Relayer, single", "Relayer, batches of 100", "single, 10,000 other channels"];
-    let [jetstream, single, batched, crowded] = std::array::from_fn(|index| print_rounds(names[index], &rounds[index]));
+    let names = [
+        "JetStream, file storage",
+        "Relayer, single",
+        "Relayer, batches of 100",
+        "single, 10,000 other channels",
+        "JetStream, 6,400 in flight",
+    ];
+    let [jetstream, single, batched, crowded, wide] =
+        std::array::from_fn(|index| print_rounds(names[index], &rounds[index]));
     println!("  single / JetStream: {:.2}; batches / JetStream: {:.2}", single / jetstream, batched / jetstream);
+    println!("  batches / JetStream with as many events in flight: {:.2}", batched / wide);
     println!("  time of a publish with the other channels / without: {:.2}", single / crowded);
     Ok(())
 }
@@ -73,7 +81,7 @@ async fn read_all(wire: &mut Wire, events: usize) -> anyhow::Result<()> {
 }
 
 /// A work queue with a pull consumer and an acknowledgement for each message, like a poll channel.
-async fn jetstream(events: usize) -> anyhow::Result<Round> {
+async fn jetstream(events: usize, in_flight: usize) -> anyhow::Result<Round> {
     let deployment = nats::server("jetstream { store_dir: 'FOLDER' }").await?;
     let (mut publisher, mut reader) =
         (Nats::connect(deployment.port, "publisher").await?, Nats::connect(deployment.port, "reader").await?);
@@ -90,8 +98,8 @@ async fn jetstream(events: usize) -> anyhow::Result<Round> {
 
     let (before, start, mut tasks) = (deployment.used()?, Instant::now(), JoinSet::new());
     tasks.spawn(async move {
-        for number in 0..events + CONNECTIONS {
-            if number >= CONNECTIONS {
+        for number in 0..events + in_flight {
+            if number >= in_flight {
                 publisher.answer().await?;
             }
             if number < events {

@@ -10,7 +10,7 @@ pub use allowed::Allowed;
 use relayer_shared::job::Mode;
 use url::Url;
 
-use crate::failure::Failure;
+use crate::{dial::look_up, failure::Failure};
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum Blocked {
@@ -37,16 +37,9 @@ impl Guard {
         Self { allowed, store_hosts }
     }
 
-    /// Every address of the URL's host, whether it is a name or a literal.
-    pub async fn look_up(url: &Url) -> Result<Vec<SocketAddr>, Failure> {
-        let (host, port) = (url.host_str().unwrap_or_default(), url.port_or_known_default().unwrap_or_default());
-        let found = tokio::net::lookup_host((host.trim_matches(['[', ']']), port)).await;
-        found.map(Iterator::collect).map_err(|_| Failure::Transport("ENOTFOUND(getaddrinfo)".to_owned()))
-    }
-
-    /// Those of them that are permitted. With none, it is blocked.
+    /// The addresses of the URL's host that are permitted. With none, it is blocked.
     pub async fn resolve(&self, mode: Mode, url: &Url) -> Result<Vec<SocketAddr>, Failure> {
-        let (mut addresses, stores, mut refusal) = (Self::look_up(url).await?, self.stores_beside(url).await, None);
+        let (mut addresses, stores, mut refusal) = (look_up(url).await?, self.stores_beside(url).await, None);
         addresses.retain(|address| {
             let verdict = self.check(mode, url.host_str().unwrap_or_default(), address.ip(), &stores);
             verdict.map_err(|blocked| refusal = Some(blocked)).is_ok()
@@ -58,7 +51,7 @@ impl Guard {
     /// proxy knows cannot be checked, and in shared mode must be listed.
     pub async fn check_behind_proxy(&self, mode: Mode, target: &Url) -> Result<(), Failure> {
         let (host, stores) = (target.host_str().unwrap_or_default(), self.stores_beside(target).await);
-        match Self::look_up(target).await {
+        match look_up(target).await {
             Ok(found) => Ok(found.iter().try_for_each(|address| self.check(mode, host, address.ip(), &stores))?),
             Err(_) if mode == Mode::Local || self.allowed.contains(&Allowed::Name(host.to_owned())) => Ok(()),
             Err(unknown) => Err(unknown),

@@ -98,7 +98,8 @@ impl Store {
             admin_concurrency: count(admin_limit),
             admin_rate: rate(admin_interval),
             last_error: last_error.and_then(|text| {
-                text.split_once(' ').and_then(|(time, error)| Some((time.parse().ok()?, error.to_owned())))
+                text.split_once(' ')
+                    .and_then(|(time, error)| Some((time.parse().ok()?, error.split_once(' ')?.1.to_owned())))
             }),
         };
         Ok(places.into_iter().zip(lanes.into_iter().zip(rows).map(status)).collect())

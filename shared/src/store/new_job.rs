@@ -39,7 +39,7 @@ impl NewJob {
         self.write_with(&record, command);
     }
 
-    /// The arguments that `next_new_job` in `lua/include/lanes.lua` reads.
+    /// The arguments that `next_new_job` in `lua/include/new_jobs.lua` reads.
     pub(super) fn write_with(&self, record: &[u8], command: &mut Cmd) {
         match self.start {
             Start::Now => &mut *command,

@@ -34,29 +34,31 @@ scripts! {
     READY = "pulse" using [], acknowledged;
     USAGE = "usage" using ["usage", "events"];
     STATUS = "status" using ["ticket", "usage"];
-    ENQUEUE = "enqueue" using ["ticket", "usage", "events", "lanes", "replay", "once"], acknowledged;
-    CLAIM = "claim" using ["ticket", "usage", "events", "lanes", "channels", "gates", "room"];
-    SETTLE = "settle" using ["ticket", "usage", "events", "lanes", "channels", "ends", "gates", "preview"];
-    RENEW = "renew" using ["ticket", "usage", "events", "lanes", "revoke"];
-    HAND_BACK = "hand_back" using ["ticket", "usage", "events", "lanes", "revoke"];
+    ENQUEUE = "enqueue" using ["ticket", "usage", "events", "counts", "lanes", "new_jobs", "replay", "once"], acknowledged;
+    CLAIM = "claim" using ["ticket", "usage", "events", "counts", "lanes", "channels", "gates", "room"];
+    SETTLE = "settle" using [
+        "ticket", "usage", "events", "counts", "lanes", "new_jobs", "channels", "ends", "gates", "preview"
+    ];
+    RENEW = "renew" using ["ticket", "usage", "events", "counts", "lanes", "revoke"];
+    HAND_BACK = "hand_back" using ["ticket", "usage", "events", "counts", "lanes", "revoke"];
     ROLE = "role" using [];
     RESULT = "result" using [];
     JOB_READ = "job_read" using ["preview"];
     JOB_LOCATE = "job_locate" using ["ticket", "locate"];
-    JOB_CANCEL = "job_cancel" using ["ticket", "usage", "events", "lanes", "channels", "ends", "locate"], acknowledged;
+    JOB_CANCEL = "job_cancel" using ["ticket", "usage", "events", "counts", "lanes", "channels", "ends", "locate"], acknowledged;
     LANES_SCAN = "lanes_scan" using [];
-    LANES_READ = "lanes_read" using ["ticket", "usage", "events", "lanes", "gates"];
-    LANES_LAPSE = "lanes_lapse" using ["ticket", "usage", "events", "lanes", "gates"];
-    LANE_SET = "lane_set" using ["ticket", "usage", "events", "lanes", "gates"], acknowledged;
+    LANES_READ = "lanes_read" using ["ticket", "usage", "events", "counts", "lanes", "gates"];
+    LANES_LAPSE = "lanes_lapse" using ["ticket", "usage", "events", "counts", "lanes", "gates"];
+    LANE_SET = "lane_set" using ["ticket", "usage", "events", "counts", "lanes", "gates"], acknowledged;
     SCHEDULES_DUE = "schedules_due" using [];
-    SCHEDULES_TICK = "schedules_tick" using ["ticket", "usage", "events", "lanes"];
+    SCHEDULES_TICK = "schedules_tick" using ["ticket", "usage", "events", "counts", "lanes", "new_jobs"];
     SCHEDULES_LIST = "schedules_list" using ["preview"];
     SCHEDULE_DELETE = "schedule_delete" using [], acknowledged;
     DEAD_LIST = "dead_list" using ["ticket", "usage", "preview"];
     DEAD_CAUSES = "dead_causes" using ["ticket"];
     DEAD_TRIM = "dead_trim" using ["ticket", "usage", "events", "letters"];
     DEAD_PURGE = "dead_purge" using ["ticket", "usage", "events", "letters"], acknowledged;
-    DEAD_REPLAY = "dead_replay" using ["ticket", "usage", "events", "lanes", "channels", "letters"], acknowledged;
+    DEAD_REPLAY = "dead_replay" using ["ticket", "usage", "events", "counts", "lanes", "new_jobs", "channels", "letters"], acknowledged;
     EVENTS_ADD = "events_add" using ["events"];
     EVENTS_TAKE = "events_take" using ["events", "preview"];
     EVENTS_PROGRESS = "events_progress" using ["events", "trim"];
@@ -64,7 +66,8 @@ scripts! {
     HANDLERS_TIDY = "handlers_tidy" using ["events", "trim"];
     HANDLERS_REMOVE = "handlers_remove" using ["events"], acknowledged;
     PUBLISH = "publish" using [
-        "ticket", "usage", "events", "lanes", "channels", "ends", "overflow", "replay", "once", "tree", "live", "last_values"
+        "ticket", "usage", "events", "counts", "lanes", "new_jobs", "channels", "ends", "overflow", "replay",
+        "once", "tree", "live", "last_values"
     ], acknowledged;
     POLL = "poll" using ["ticket", "channels"];
     ACKNOWLEDGE = "acknowledge" using ["ticket", "channels"], acknowledged;

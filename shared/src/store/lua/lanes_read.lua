@@ -1,7 +1,7 @@
 -- Arguments: lanes.
 -- Returns for each: unfinished jobs, busy ones, seconds that the first in line has waited, its state, and the limit,
 --   interval in microseconds and order that callers set, then the limit and interval that an admin did (or 0);
---   and its last error behind the time of that.
+--   and its entry in `failing`.
 local lanes = {}
 for index, lane in ipairs(ARGV) do
   local control, gate = read_control(lane) or {}, read_gate(lane)

@@ -101,17 +101,20 @@ local function count_contact(lane, answers)
   contacts[lane] = contact
 end
 
-local function note_error(job, text)
+local function retries_due_by(lane) return tonumber(string.match(redis.call('HGET', keys.failing, lane) or '', '^%d+ (%d+)')) end
+
+local function note_error(job, text, wait_ms)
+  local due_by = math.max(now_ms + math.max(wait_ms, 1), retries_due_by(job.lane) or 0)
   redis.call('HSET', keys.last_errors, job.id, text)
-  redis.call('HSET', keys.failing, job.lane, whole(now_ms) .. ' ' .. text)
+  redis.call('HSET', keys.failing, job.lane, string.format('%d %d %s', now_ms, due_by, text))
 end
 
--- A lane that never runs empty counts as mended once it has been answered, a minute after its last failure.
+-- A lane is mended once it is answered and no retry waits for its time.
 local function note_mended_lanes()
   if redis.call('EXISTS', keys.failing) == 0 then return end
   for lane, contact in pairs(contacts) do
-    local since = contact.answers > 0 and string.match(redis.call('HGET', keys.failing, lane) or '', '^%d+')
-    if since and now_ms - since > 60000 then redis.call('HDEL', keys.failing, lane) end
+    local due_by = contact.answers > 0 and retries_due_by(lane)
+    if due_by and due_by <= now_ms then redis.call('HDEL', keys.failing, lane) end
   end
 end
 
@@ -120,19 +123,19 @@ local function settle_run(token)
   local lane, bytes, attempts, change, count = next_argument(), next_number(), next_argument(), next_argument(), next_number()
   local first = argument_index + 1
   argument_index = argument_index + count
-  if redis.call('HDEL', lease_key(token), unpack(ARGV, first, argument_index)) == 0 then
+  if redis.call('HEXISTS', lease_key(token), ARGV[first]) == 0 then
     passed_over = passed_over + count
     return
   end
   for index = first, argument_index do
     freed[#freed + 1] = ARGV[index]
+    append(settled_by_token, token, ARGV[index])
     if attempts ~= '1' then retried[#retried + 1] = ARGV[index] end
     if is_recording then add_event(ARGV[index], attempts, change) end
   end
   count_ends(lane, 'delivered', count, bytes)
   count_contact(lane, count)
   count_in(released, lane, count)
-  settled_by_token[token] = settled_by_token[token] or {}
 end
 
 local function settle_one(settlement)
@@ -142,7 +145,7 @@ local function settle_one(settlement)
     job.attempts, job.crashes = job.attempts + (verdict == 'postpone' and 0 or 1), 0
     if settlement.refused then job.refusals = job.refusals + 1 end
     if verdict == 'retry' or verdict == 'postpone' then try_again(job, settlement.detail) else finish(job, settlement) end
-    if verdict == 'retry' then note_error(job, settlement.error) end
+    if verdict == 'retry' then note_error(job, settlement.error, settlement.detail) end
     if settlement.parent_id then update_result(settlement.parent_id, 'callback', settlement.parent_outcome) end
     if settlement.changes then
       for _, change in ipairs(settlement.changes) do add_event(job.id, job.attempts, change) end

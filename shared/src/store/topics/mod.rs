@@ -8,6 +8,7 @@ mod poll;
 mod publish;
 mod resources;
 mod routing;
+mod sender;
 
 pub use catalog::{Catalog, CatalogVersion};
 pub use channels::Depth;
