@@ -47,12 +47,12 @@ dist:
 	@scripts/dist.sh $(RELEASE) dist
 
 SEED ?= 1
-SECONDS_EACH ?= 360
-RATE ?= 1200
+SECONDS_EACH ?= 420
+RATE ?= 450
 chaos:
 	@scripts/install.sh cc cargo libssl redis-server mongod ps
 	CHAOS_SEED=$(SEED) CHAOS_SECONDS=$(SECONDS_EACH) CHAOS_RATE=$(RATE) \
-		cargo test --locked --profile chaos --workspace --test blackbox -- --nocapture --test-threads 1 chaos::
+		cargo test --locked --profile chaos --workspace --test blackbox -- --nocapture --test-threads 5 chaos::
 
 # Scenarios and options go in ARGS; see ARGS=--help.
 bench: node_modules

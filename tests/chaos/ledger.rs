@@ -53,7 +53,15 @@ pub async fn check(stage: &Stage, records: Records, baseline_kib: u64) -> Report
         api.get("/channels").await.ok()["channels"].as_array().unwrap().iter().all(is_empty)
     })
     .await;
-    api.handler_with_backlog("mongodb", 0).await;
+    // The history may be far behind after a long run, and is waited for as long as it gains.
+    let mut least = u64::MAX;
+    while least > 0 {
+        let gained = async || {
+            tokio::time::sleep(Duration::from_millis(100)).await;
+            api.get("/handlers").await.json["handlers"][0]["backlog"].as_u64().filter(|backlog| *backlog < least)
+        };
+        least = eventually("the history gains", gained).await;
+    }
     check_relays(stage, &records, &mut report).await;
     check_stream(&records, &mut report);
 

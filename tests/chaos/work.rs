@@ -12,7 +12,8 @@ use tokio_util::sync::CancellationToken;
 use crate::harness::*;
 
 const PAUSE: Duration = Duration::from_millis(20);
-const BATCH: u64 = 10;
+const BATCH: u64 = 40;
+const EVENTS_A_RELAY: u64 = 4;
 pub const ATTEMPTS: usize = 3;
 
 pub struct Work {
@@ -100,7 +101,7 @@ async fn poll(api: Api, channel: &str, stream: Shared) {
 }
 
 impl Work {
-    /// It offers about `rate` relays a second, and as many events.
+    /// It offers about `rate` relays a second.
     pub async fn start(apis: &[Api; 2], rate: u64) -> Self {
         let (target, callbacks) = (Target::scripted(misbehave).await, Target::ok().await);
         let stage = Target::scripted(|request| Act::body(request.json()["data"].to_string())).await;
@@ -119,7 +120,12 @@ impl Work {
         let (piped, bulk, stop): (Shared, Shared, CancellationToken) = Default::default();
         let (mut publishers, mut pollers) = (JoinSet::new(), JoinSet::new());
         publishers.spawn(publish(apis[0].clone(), ("in", 1, PAUSE), piped.clone(), stop.clone()));
-        publishers.spawn(publish(apis[1].clone(), ("bulk", BATCH, pause_of(BATCH)), bulk.clone(), stop.clone()));
+        publishers.spawn(publish(
+            apis[1].clone(),
+            ("bulk", BATCH, pause_of(BATCH / EVENTS_A_RELAY)),
+            bulk.clone(),
+            stop.clone(),
+        ));
         pollers.spawn(poll(apis[1].clone(), "/topics/out/channels/end", piped.clone()));
         pollers.spawn(poll(apis[0].clone(), "/topics/bulk/channels/all", bulk.clone()));
         let records = Records { relays: HashSet::new(), target, callbacks, stage, piped, bulk, _pollers: pollers };

@@ -51,14 +51,15 @@ impl Redis {
         let primaries = if is_cluster { 3 } else { 1 };
         let replicas = self.servers.len() - primaries;
         let agrees = |server: &Server| {
-            let nodes: String = server.call(&["CLUSTER", "NODES"]);
-            server.says(&["CLUSTER", "INFO"], "state:ok")
-                && nodes.matches("slave").count() == replicas
-                && !nodes.contains("fail")
+            // A replica that has begun to load another copy refuses these.
+            let [nodes, info] =
+                ["NODES", "INFO"].map(|what| server.try_call::<String>(&["CLUSTER", what]).unwrap_or_default());
+            info.contains("state:ok") && nodes.matches("slave").count() == replicas && !nodes.contains("fail")
         };
         until("every Redis is in place", async || {
             self.primaries().count() == primaries
                 && (replicas == 0 || self.primaries().all(Server::has_replica))
+                && self.servers.iter().all(|server| server.is_primary() || server.says(&["INFO"], "link_status:up"))
                 && self.sentinels.iter().all(|sentinel| sentinel.knows_replica())
                 && (!is_cluster || self.servers.iter().all(agrees))
         })

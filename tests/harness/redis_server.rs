@@ -60,7 +60,9 @@ impl Server {
     }
 
     pub fn try_call<T: FromRedisValue>(&self, words: &[&str]) -> RedisResult<T> {
-        redis::cmd(words[0]).arg(&words[1..]).query(&mut redis::Client::open(&*self.url)?)
+        let call = || redis::cmd(words[0]).arg(&words[1..]).query(&mut redis::Client::open(&*self.url)?);
+        // A sentinel that changes a server's role also closes its clients.
+        call().or_else(|error| if error.is_io_error() { call() } else { Err(error) })
     }
 
     #[track_caller]
