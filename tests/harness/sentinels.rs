@@ -51,7 +51,9 @@ impl Redis {
     /// A primary, its replica and three sentinels. Relayer has an ACL user on the first two, and a password for the rest.
     pub async fn watched(has_tls: bool) -> Self {
         let primary = Server::with(&[], has_tls).await;
-        let replica = Server::with(&["--replicaof", "127.0.0.1", &primary.public_port.to_string()], has_tls).await;
+        let replica = Server::with(&[], has_tls).await;
+        // As a flag, it would make it a replica again at a restart after its promotion.
+        replica.call::<()>(&["REPLICAOF", "127.0.0.1", &primary.public_port.to_string()]);
         replica.process.prints("Finished with success").await;
         let sentinels = Vec::from([(); 3].map(|()| Sentinel::start(&primary)));
         for sentinel in &sentinels {
