@@ -82,7 +82,13 @@ impl Redis {
 
     /// Waits until no job is unfinished, after which nothing more can be delivered.
     pub async fn drained(&self) {
-        let has_jobs = |server: &Server| !server.call::<Vec<String>>(&["KEYS", "relayer:{*}:depths"]).is_empty();
+        // Not with KEYS, which on a large Redis would hold up the very jobs that it waits for.
+        let has_some = |server: &Server, partition| {
+            let found = server.try_call(&["EXISTS", &format!("relayer:{{{partition}}}:depths")]);
+            found.unwrap_or_else(|error| error.code() != Some("MOVED"))
+        };
+        let partitions = if self.home == 0 { 1 } else { 16 };
+        let has_jobs = |server: &Server| (0..partitions).any(|partition| has_some(server, partition));
         until("every job has ended", async || !self.primaries().any(has_jobs)).await;
     }
 }
