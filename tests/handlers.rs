@@ -174,7 +174,7 @@ async fn a_removed_handler_stays_removed_but_an_emptied_redis_learns_of_the_othe
     system.api.send("DELETE", "/handlers/log", &[], "").await.ok();
     system.consumer.prints("a handler was removed").await;
     system.redis.restart().await;
-    until("it is ready", async || system.api.get("/readyz").await.status == 200).await;
+    system.api.is_ready().await;
     system.api.outcome_of(&target.url, &[STATUS]).await;
     assert_eq!(system.api.get("/handlers").await.ok(), json!({"handlers": []}));
     assert!(!system.redis.call::<bool>(&["EXISTS", &system.redis.key("events")]));

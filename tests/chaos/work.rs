@@ -136,10 +136,7 @@ impl Work {
     pub async fn recovers(&self) {
         let probe = Target::ok().await;
         for (api, relays) in self.apis.iter().zip(&self.relays) {
-            until("it is ready", async || {
-                api.try_send("GET", "/readyz", &[], "").await.is_ok_and(|reply| reply.status == 200)
-            })
-            .await;
+            api.is_ready().await;
             relays.accepts(1).await;
             let headers = [("x-relayer-host", &*probe.url), ("x-relayer-wait", "2s")];
             let completes = async || {

@@ -6,7 +6,7 @@ use tokio::{
     time::timeout,
 };
 
-use super::{DEADLINE, Process, RELAYER, eventually, text};
+use super::{DEADLINE, Process, RELAYER, eventually, text, until};
 
 pub type Headers<'a> = &'a [(&'a str, &'a str)];
 
@@ -62,6 +62,11 @@ impl Api {
 
     pub fn with_token(&self, token: &str) -> Self {
         Self { token: Some(token.to_owned()), ..self.clone() }
+    }
+
+    pub async fn is_ready(&self) {
+        let answers = async || self.try_send("GET", "/readyz", &[], "").await.is_ok_and(|reply| reply.status == 200);
+        until("it is ready", answers).await;
     }
 
     /// An error means that the connection failed.

@@ -25,9 +25,8 @@ impl Crew {
         self.listeners.iter_mut().chain(&mut self.consumers).for_each(Process::kill);
         self.redis.restart().await;
         self.listeners.iter_mut().chain(&mut self.consumers).for_each(Process::restart);
-        for listener in &self.listeners {
-            listener.prints("listening").await;
-        }
+        self.a.is_ready().await;
+        self.b.is_ready().await;
     }
 }
 

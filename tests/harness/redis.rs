@@ -39,6 +39,10 @@ impl Redis {
             server.try_call::<String>(&["CLUSTER", "INFO"]).is_ok_and(|info| info.contains("state:fail"))
         };
         until("the Cluster is up", async || !self.servers.iter().any(is_down)).await;
+        // A replica that copies its primary anew holds up acknowledgements for a moment.
+        let has_answered = |primary: &Server| primary.call::<usize>(&["WAIT", "1", "100"]) == 1;
+        until("the replica has caught up", async || self.sentinels.is_empty() || self.primaries().all(has_answered))
+            .await;
     }
 
     /// Runs a program of ours that trusts this Redis's certificate, if it has one.
