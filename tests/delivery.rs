@@ -122,6 +122,24 @@ async fn https_is_verified_and_a_ca_file_adds_roots() {
     assert_contains(&refusal, "no PEM certificate");
 }
 
+#[tokio::test]
+async fn a_target_may_end_tls_with_no_notice_but_not_short_of_its_length() {
+    let made = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
+    let (tls, ca) = (Target::tls(&made.cert, &made.signing_key), File::with(made.cert.pem()));
+    let (system, socket) =
+        (System::with(&[], &["--ca-file", ca.path()]).await, TcpListener::bind("127.0.0.1:0").await.unwrap());
+    let url = format!("https://{}", socket.local_addr().unwrap());
+    for (length, field, expected) in [("", "body", "whole"), ("content-length: 9\r\n", "error", "ECONNRESET(read)")] {
+        let serve = async {
+            let mut stream = tls.accept(socket.accept().await.unwrap().0).await.unwrap();
+            read_until(&mut stream, b"hello").await;
+            stream.write_all(format!("HTTP/1.0 200 OK\r\n{length}\r\nwhole").as_bytes()).await.unwrap();
+            stream.flush().await.unwrap();
+        };
+        assert_eq!(tokio::join!(system.api.outcome_of(&url, &[BODY]), serve).0[field], expected);
+    }
+}
+
 /// Answers one request on each connection with `answer`, and then closes it. Returns its URL.
 async fn serve_once_each(answer: &'static str) -> (String, AbortOnDropHandle<()>) {
     let socket = TcpListener::bind("127.0.0.1:0").await.unwrap();
@@ -135,7 +153,7 @@ async fn serve_once_each(answer: &'static str) -> (String, AbortOnDropHandle<()>
     (url, AbortOnDropHandle::new(tokio::spawn(serve)))
 }
 
-async fn read_until(stream: &mut TcpStream, end: &[u8]) -> String {
+async fn read_until(stream: &mut (impl tokio::io::AsyncRead + Unpin), end: &[u8]) -> String {
     let mut read = Vec::new();
     while !read.ends_with(end) {
         read.push(stream.read_u8().await.unwrap());

@@ -104,11 +104,14 @@ impl Target {
 
     /// HTTPS, with this certificate.
     pub async fn secure(certificate: &rcgen::Certificate, key: &rcgen::KeyPair) -> Self {
+        Self::start("127.0.0.1", Some(Self::tls(certificate, key)), |_| Act::status(200)).await
+    }
+
+    pub fn tls(certificate: &rcgen::Certificate, key: &rcgen::KeyPair) -> TlsAcceptor {
         let key = PrivateKeyDer::Pkcs8(key.serialize_der().into());
         let tls = ServerConfig::builder_with_provider(Arc::new(rustls::crypto::aws_lc_rs::default_provider()));
         let tls = tls.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
-        let tls = TlsAcceptor::from(Arc::new(tls.with_single_cert(vec![certificate.der().clone()], key).unwrap()));
-        Self::start("127.0.0.1", Some(tls), |_| Act::status(200)).await
+        TlsAcceptor::from(Arc::new(tls.with_single_cert(vec![certificate.der().clone()], key).unwrap()))
     }
 
     pub async fn start(
