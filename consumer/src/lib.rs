@@ -72,13 +72,7 @@ pub async fn start(
     let store =
         Store::open(shared, &[Hint::Work, Hint::Events, Hint::Room, Hint::News], handlers.registrations()).await?;
     let configured = handlers.build(Some(&store))?;
-    let (redis, mongo) =
-        (store.clone(), if let Some(history) = history { history.addresses().await } else { Vec::new() });
-    let store_hosts = move |port| {
-        let mongo_hosts = mongo.iter().filter(|(_, its_port)| *its_port == port).map(|(host, _)| host.clone());
-        redis.hosts_on(port).into_iter().chain(mongo_hosts).collect()
-    };
-    let guard = Guard::new(settings.allow_target.clone(), Box::new(store_hosts));
+    let guard = Guard::new(settings.allow_target.clone(), egress::store_hosts(store.clone(), history).await);
     let connector = Connector::new(guard, trust, proxy)?;
 
     // Half the memory is for requests, half for responses.

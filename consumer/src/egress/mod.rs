@@ -2,12 +2,15 @@
 
 mod address;
 mod allowed;
+mod stores;
 
 use std::net::{IpAddr, SocketAddr};
 
 use address::Reach;
 pub use allowed::Allowed;
 use relayer_shared::job::Mode;
+use stores::StoreHosts;
+pub use stores::store_hosts;
 use url::Url;
 
 use crate::{dial::look_up, failure::Failure};
@@ -28,9 +31,6 @@ pub struct Guard {
     allowed: Vec<Allowed>,
     store_hosts: StoreHosts,
 }
-
-/// The hosts on which one of our own stores has a port. Sentinels may name new ones at any time.
-type StoreHosts = Box<dyn Fn(u16) -> Vec<String> + Send + Sync>;
 
 impl Guard {
     pub fn new(allowed: Vec<Allowed>, store_hosts: StoreHosts) -> Self {

@@ -44,9 +44,6 @@ impl Database {
     pub async fn addresses(&self) -> Vec<(String, u16)> {
         let options = timeout(CONNECT_TIMEOUT, ClientOptions::parse(self.url.clone())).await;
         let hosts = options.ok().and_then(Result::ok).map(|options| options.hosts).unwrap_or_default();
-        if hosts.is_empty() {
-            tracing::warn!("cannot look up the hosts of --mongo-url, so the egress guard does not know them");
-        }
         let address = |host| match host {
             ServerAddress::Tcp { host, port } => Some((host, port.unwrap_or(DEFAULT_PORT))),
             _ => None,

@@ -1,0 +1,33 @@
+//! Where our own stores are. Sentinels, Cluster nodes and SRV records may name new hosts at any time.
+
+use std::time::Duration;
+
+use relayer_handlers::mongo::Database;
+use relayer_shared::store::Store;
+use tokio::sync::watch;
+
+const LOOK_UP_INTERVAL: Duration = Duration::from_secs(10);
+
+/// The hosts on which one of them has this port.
+pub type StoreHosts = Box<dyn Fn(u16) -> Vec<String> + Send + Sync>;
+
+pub async fn store_hosts(redis: Store, history: Option<Database>) -> StoreHosts {
+    let (update, mongo) = watch::channel(Vec::new());
+    if let Some(history) = history {
+        update.send_replace(history.addresses().await);
+        tokio::spawn(async move {
+            while !update.is_closed() {
+                tokio::time::sleep(LOOK_UP_INTERVAL).await;
+                let found = history.addresses().await;
+                if !found.is_empty() {
+                    update.send_replace(found);
+                }
+            }
+        });
+    }
+    Box::new(move |port| {
+        let mut hosts = redis.hosts_on(port);
+        hosts.extend(mongo.borrow().iter().filter(|(_, its_port)| *its_port == port).map(|(host, _)| host.clone()));
+        hosts
+    })
+}
