@@ -93,7 +93,7 @@ async fn a_replayed_batch_makes_no_second_document() {
 async fn history_goes_on_after_its_link_has_stalled() {
     let (mongo, target) = (Mongo::start().await, Target::ok().await);
     let link = Proxy::to(mongo.port).await;
-    let through_link = format!("mongodb://127.0.0.1:{}", link.port);
+    let through_link = format!("mongodb://{PROXIED}:{}", mongo.port);
     let System { api, .. } = &System::with(&["--mongo-url", &mongo.url], &["--mongo-url", &through_link]).await;
     api.history(&api.relay(&target.url, &[]).await, 3).await;
 

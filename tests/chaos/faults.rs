@@ -1,6 +1,6 @@
 //! The deployment under test, and what can be done to it.
 
-use std::time::Duration;
+use std::{slice, time::Duration};
 
 use tokio::time::sleep;
 
@@ -42,9 +42,9 @@ impl Topology {
         faults.extend(parts.map(Fault::Kill));
         faults.extend(parts.map(Fault::Freeze));
         faults.extend(lines.map(Fault::MongoLink));
-        // Sentinels and Cluster nodes give out Redis's own address, so there is no proxy in between.
+        faults.extend(lines.map(Fault::RedisLink));
         match self {
-            Self::Single | Self::Forgetful => faults.extend(lines.map(Fault::RedisLink)),
+            Self::Single | Self::Forgetful => {}
             Self::Sentinel => faults.extend([Fault::FailOver, Fault::Kill(Part::Redis)]),
             Self::Cluster => faults.extend([Fault::FailOver, Fault::Reshard, Fault::Reshard]),
         }
@@ -59,7 +59,8 @@ pub struct Stage {
     pub mongo: Mongo,
     mongo_link: Proxy,
     pub redis: Redis,
-    redis_link: Proxy,
+    /// To each server, and then to each sentinel.
+    redis_links: Vec<Proxy>,
 }
 
 impl Stage {
@@ -68,19 +69,23 @@ impl Stage {
         let mut redis = match topology {
             Topology::Single => Redis::single(&[]).await,
             Topology::Sentinel => Redis::watched(false).await,
-            Topology::Cluster => Redis::cluster(1, false).await,
+            Topology::Cluster => Redis::cluster_on(PROXIED, 1, false).await,
             Topology::Forgetful => Redis::single(&["--appendonly", "no"]).await,
         };
-        let (mongo_link, redis_link) = (Proxy::to(mongo.port).await, Proxy::to(redis.port).await);
-        if redis.servers.len() == 1 {
-            redis.relayer_url = format!("redis://127.0.0.1:{}", redis_link.port);
+        let (mongo_link, mut redis_links) = (Proxy::to(mongo.port).await, Vec::new());
+        for server in &redis.servers {
+            redis_links.push(Proxy::to(server.port).await);
         }
-        let mongo_url = format!("mongodb://127.0.0.1:{}", mongo_link.port);
+        for sentinel in &redis.sentinels {
+            redis_links.push(Proxy::to_sentinel(sentinel.port).await);
+        }
+        redis.relayer_url = redis.relayer_url.replace("127.0.0.1", PROXIED);
+        let mongo_url = format!("mongodb://{PROXIED}:{}", mongo.port);
         let flags = ["--mongo-url", &mongo_url, "--redis-timeout", "1s", "--result-ttl", "1d"];
         let consumer_flags = [&flags[..], &["--lease", "2s", "--max-response", "100KiB"]].concat();
         let ((first, a), (second, b)) = (redis.listener(&flags).await, redis.listener(&flags).await);
         let consumers = [redis.consumer(&consumer_flags).await, redis.consumer(&consumer_flags).await];
-        Self { apis: [a, b], listeners: [first, second], consumers, mongo, mongo_link, redis, redis_link }
+        Self { apis: [a, b], listeners: [first, second], consumers, mongo, mongo_link, redis, redis_links }
     }
 
     /// Of all listeners and consumers.
@@ -106,10 +111,10 @@ impl Stage {
     /// Returns once the cause is removed. The longest outlast a lease, and the patience of sentinels and nodes.
     pub async fn inflict(&mut self, fault: Fault, random: &mut fastrand::Rng) {
         let (which, lasting) = (random.usize(..48), Duration::from_millis(random.u64(100..5000)));
-        let break_line = async |proxy: &Proxy, line| {
-            proxy.line.send_replace(line);
+        let break_lines = async |proxies: &[Proxy], line| {
+            proxies.iter().for_each(|proxy| _ = proxy.line.send_replace(line));
             sleep(lasting).await;
-            proxy.line.send_replace(Line::Whole);
+            proxies.iter().for_each(|proxy| _ = proxy.line.send_replace(Line::Whole));
         };
         match fault {
             Fault::Kill(part) => {
@@ -138,8 +143,13 @@ impl Stage {
                 sleep(lasting).await;
                 server.call::<()>(&["CONFIG", "SET", "maxmemory", "0"]);
             }
-            Fault::MongoLink(line) => break_line(&self.mongo_link, line).await,
-            Fault::RedisLink(line) => break_line(&self.redis_link, line).await,
+            Fault::MongoLink(line) => break_lines(slice::from_ref(&self.mongo_link), line).await,
+            Fault::RedisLink(line) if random.bool() => break_lines(&self.redis_links, line).await,
+            Fault::RedisLink(line) => {
+                let port = self.server(true, which).port;
+                let place = self.redis.servers.iter().position(|server| server.port == port).unwrap();
+                break_lines(&self.redis_links[place..=place], line).await;
+            }
             Fault::FailOver if self.redis.sentinels.is_empty() => {
                 let replica = self.server(false, which);
                 until("the replica is promoted", async || {

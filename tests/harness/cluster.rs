@@ -17,12 +17,18 @@ impl Server {
 impl Redis {
     /// Three primaries, then `replicas` for each. Relayer has an ACL user, and is told of only one node.
     pub async fn cluster(replicas: usize, has_tls: bool) -> Self {
+        Self::cluster_on("127.0.0.1", replicas, has_tls).await
+    }
+
+    /// Its nodes tell clients, but not each other, that they are on `host`.
+    pub async fn cluster_on(host: &str, replicas: usize, has_tls: bool) -> Self {
         let (mut servers, mut buses) = (Vec::new(), Vec::new());
         let patience = if replicas > 0 { "2500" } else { "15000" };
         for _ in 0..3 * (1 + replicas) {
             let bus = free_port();
             let flags = format!(
-                "--cluster-enabled yes --cluster-port {bus} --cluster-node-timeout {patience} --cluster-allow-replica-migration no"
+                "--cluster-enabled yes --cluster-port {bus} --cluster-node-timeout {patience} \
+                 --cluster-allow-replica-migration no --cluster-announce-hostname {host}"
             );
             servers.push(Server::with(&flags.split(' ').collect::<Vec<_>>(), has_tls).await);
             buses.push(bus.to_string());
@@ -39,7 +45,7 @@ impl Redis {
             until("the replica knows its primary", async || follow().is_ok()).await;
         }
         let scheme = if has_tls { "rediss" } else { "redis" };
-        let relayer_url = format!("{scheme}+cluster://{LOGIN}127.0.0.1:{}", servers[0].public_port);
+        let relayer_url = format!("{scheme}+cluster://{LOGIN}{host}:{}", servers[0].public_port);
         let redis = Self { servers, sentinels: Vec::new(), relayer_url, home: HOME };
         redis.is_whole().await;
         redis

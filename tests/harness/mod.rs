@@ -30,7 +30,7 @@ pub use load::Load;
 pub use mongo_server::Mongo;
 pub use mosquitto::Mosquitto;
 pub use process::{CONSUMER, LISTENER, Process, RELAYER};
-pub use proxy::{Line, Proxy};
+pub use proxy::{Line, PROXIED, Proxy};
 pub use redis_server::Server;
 pub use rustix::process::Signal;
 pub use sentinels::Sentinel;
@@ -39,7 +39,7 @@ pub use target::{Act, Received, Target};
 pub use topics::{Fleet, numbers};
 
 /// Only a failing test waits this long.
-pub const DEADLINE: Duration = Duration::from_secs(60);
+pub const DEADLINE: Duration = Duration::from_secs(120);
 
 pub const BODY: (&str, &str) = ("x-relayer-persistence", "BODY");
 pub const STATUS: (&str, &str) = ("x-relayer-persistence", "STATUS");

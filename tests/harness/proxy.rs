@@ -1,5 +1,5 @@
 use tokio::{
-    io::{AsyncWriteExt, copy_bidirectional},
+    io::{self, AsyncReadExt, AsyncWriteExt, copy_bidirectional},
     net::{TcpListener, TcpStream},
     sync::watch,
     task::JoinSet,
@@ -16,40 +16,75 @@ pub enum Line {
     HalfClosed,
 }
 
+/// Where proxies listen, each on the port of its server on 127.0.0.1.
+pub const PROXIED: &str = "127.0.0.2";
+
 /// A TCP link to a port on loopback.
 pub struct Proxy {
-    pub port: u16,
     pub line: watch::Sender<Line>,
     _server: AbortOnDropHandle<()>,
 }
 
 impl Proxy {
-    pub async fn to(upstream: u16) -> Self {
-        let (socket, (line, state)) = (TcpListener::bind("127.0.0.1:0").await.unwrap(), watch::channel(Line::Whole));
-        let port = socket.local_addr().unwrap().port();
+    pub async fn to(port: u16) -> Self {
+        Self::start(port, false).await
+    }
+
+    /// The sentinel then seems to name the proxies of the servers that it names.
+    pub async fn to_sentinel(port: u16) -> Self {
+        Self::start(port, true).await
+    }
+
+    async fn start(port: u16, renames: bool) -> Self {
+        let (socket, (line, state)) = (TcpListener::bind((PROXIED, port)).await.unwrap(), watch::channel(Line::Whole));
         let serve = async move {
             let mut connections = JoinSet::new();
             while let Ok((client, _)) = socket.accept().await {
-                connections.spawn(carry(client, upstream, state.clone()));
+                connections.spawn(carry(client, port, renames, state.clone()));
             }
         };
-        Self { port, line, _server: AbortOnDropHandle::new(tokio::spawn(serve)) }
+        Self { line, _server: AbortOnDropHandle::new(tokio::spawn(serve)) }
     }
 }
 
-async fn carry(mut client: TcpStream, upstream: u16, mut state: watch::Receiver<Line>) -> anyhow::Result<()> {
-    let mut server = TcpStream::connect(("127.0.0.1", upstream)).await?;
+async fn copy_both_ways(client: &mut TcpStream, server: &mut TcpStream, renames: bool) -> io::Result<()> {
+    if !renames {
+        return copy_bidirectional(client, server).await.map(drop);
+    }
+    let ((mut questions, mut to_client), (mut answers, mut to_server)) = (client.split(), server.split());
+    let answer = async {
+        let mut bytes = vec![0; 1 << 16];
+        while let length @ 1.. = answers.read(&mut bytes).await? {
+            to_client
+                .write_all(String::from_utf8_lossy(&bytes[..length]).replace("127.0.0.1", PROXIED).as_bytes())
+                .await?;
+        }
+        Ok(())
+    };
+    tokio::select! {
+        asked = io::copy(&mut questions, &mut to_server) => asked.map(drop),
+        answered = answer => answered,
+    }
+}
+
+async fn carry(
+    mut client: TcpStream,
+    port: u16,
+    renames: bool,
+    mut state: watch::Receiver<Line>,
+) -> anyhow::Result<()> {
+    let mut server = TcpStream::connect(("127.0.0.1", port)).await?;
     client.set_nodelay(true).and(server.set_nodelay(true))?;
     let line = tokio::select! {
         biased;
         line = state.wait_for(|line| *line != Line::Whole) => *line?,
-        _ = copy_bidirectional(&mut client, &mut server) => Line::Cut,
+        _ = copy_both_ways(&mut client, &mut server, renames) => Line::Cut,
     };
     match line {
-        Line::Stalled => _ = tokio::io::copy(&mut client, &mut tokio::io::sink()).await?,
+        Line::Stalled => _ = io::copy(&mut client, &mut io::sink()).await?,
         Line::HalfClosed => {
             client.shutdown().await?;
-            tokio::io::copy(&mut client, &mut server).await?;
+            io::copy(&mut client, &mut server).await?;
         }
         Line::Cut | Line::Whole => {}
     }
