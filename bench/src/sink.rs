@@ -1,4 +1,4 @@
-//! The target. Each body starts with its request's number, which shows that everything arrived.
+//! The target. Each body has its request's number, which shows that everything arrived. The answer repeats it.
 
 use std::{
     sync::{Arc, Mutex, MutexGuard, PoisonError},
@@ -6,6 +6,7 @@ use std::{
 };
 
 use anyhow::{Context, ensure};
+use memchr::memmem::Finder;
 use tokio::{net::TcpSocket, task::JoinSet};
 
 use crate::{load::NUMBER_DIGITS, wire::Wire};
@@ -31,12 +32,12 @@ pub struct Sink {
 pub struct Manner {
     pub status: u16,
     pub delay: Duration,
-    /// Otherwise requests are only counted.
-    pub is_numbered: bool,
+    /// What comes before the number in a body.
+    pub before_number: &'static [u8],
 }
 
 impl Manner {
-    pub const PROMPT: Self = Self { status: 200, delay: Duration::ZERO, is_numbered: true };
+    pub const PROMPT: Self = Self { status: 200, delay: Duration::ZERO, before_number: b"" };
 }
 
 impl Sink {
@@ -93,15 +94,17 @@ impl Sink {
 async fn serve(
     mut wire: Wire,
     arrivals: &Mutex<Arrivals>,
-    Manner { status, delay, is_numbered }: Manner,
+    Manner { status, delay, before_number }: Manner,
 ) -> anyhow::Result<()> {
-    let answer = format!("HTTP/1.1 {status} Fine\r\ncontent-length: 2\r\n\r\nok");
+    let mut answer = format!("HTTP/1.1 {status} Fine\r\ncontent-length: {NUMBER_DIGITS}\r\n\r\n").into_bytes();
+    let (head_bytes, finder) = (answer.len(), Finder::new(before_number));
     loop {
         let (_, body) = wire.read().await?;
         {
             let (mut arrivals, now) = (arrivals.lock().unwrap_or_else(PoisonError::into_inner), Instant::now());
-            let digits = body.get(..NUMBER_DIGITS).context("a short body")?;
-            let number = if is_numbered { str::from_utf8(digits)?.parse()? } else { arrivals.all };
+            let digits = finder.find(body).and_then(|at| body[at + before_number.len()..].get(..NUMBER_DIGITS));
+            answer.splice(head_bytes.., digits.context("a body has no number")?.iter().copied());
+            let number: usize = str::from_utf8(&answer[head_bytes..])?.parse()?;
             let times = arrivals.times.get_mut(number).context("an unknown number")?;
             let earlier = times.replace((times.map_or(now, |(first, _)| first), now));
             arrivals.distinct += usize::from(earlier.is_none());
@@ -110,6 +113,6 @@ async fn serve(
         if !delay.is_zero() {
             tokio::time::sleep(delay).await;
         }
-        wire.write(answer.as_bytes()).await?;
+        wire.write(&answer).await?;
     }
 }

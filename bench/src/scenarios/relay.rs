@@ -81,7 +81,8 @@ async fn over_lanes(count: usize) -> anyhow::Result<Round> {
 }
 
 async fn with_result_and_callback(count: usize) -> anyhow::Result<Round> {
-    let (sink, callbacks) = (Sink::start(count)?, Sink::with(count, Manner { is_numbered: false, ..Manner::PROMPT })?);
+    let (sink, callbacks) =
+        (Sink::start(count)?, Sink::with(count, Manner { before_number: br#""body":""#, ..Manner::PROMPT })?);
     let policies =
         format!("x-relayer-persistence: BODY\r\nx-relayer-httpcallback: http://127.0.0.1:{}/\r\n", callbacks.port);
     let deployment = Deployment::relayer(&[]).await?;

@@ -1,4 +1,4 @@
-use std::time::Instant;
+use std::{collections::HashSet, time::Instant};
 
 use anyhow::{Context, ensure};
 use tokio::task::JoinSet;
@@ -57,27 +57,34 @@ async fn relayer(events: usize, batch: usize, unrelated: usize) -> anyhow::Resul
     let request =
         Request::json("/pub?wait=1m", &if batch == 1 { event } else { format!("[{}]", vec![event; batch].join(",")) });
     let (before, start) = (deployment.used()?, Instant::now());
-    tokio::try_join!(send_all(port, &request, CONNECTIONS, events / batch), read_all(&mut wire, events))?;
-    Round::since(start, events, &before, &deployment)
+    let ((), acks) =
+        tokio::try_join!(send_all(port, &request, CONNECTIONS, events / batch), read_all(&mut wire, events))?;
+    let round = Round::since(start, events, &before, &deployment)?;
+    let distinct = acks.iter().flat_map(|ids| ids.split(|byte| *byte == b',')).collect::<HashSet<_>>().len();
+    ensure!(distinct == events, "{distinct} different events came, of {events}");
+    Ok(round)
 }
 
-async fn read_all(wire: &mut Wire, events: usize) -> anyhow::Result<()> {
+/// Returns the ids of each read, with commas between them.
+async fn read_all(wire: &mut Wire, events: usize) -> anyhow::Result<Vec<Vec<u8>>> {
     const CHANNEL: &str = "/topics/bench%2Fevents/channels/c";
     const BEFORE_ID: &[u8] = br#"{"id":"#;
     let poll = format!("GET {CHANNEL}?lease=1m&wait=10s&max={EVENTS_A_READ} HTTP/1.1\r\nhost: localhost\r\n\r\n");
-    let mut acked = 0;
+    let (mut acked, mut acks) = (0, Vec::new());
     while acked < events {
         let answer = wire.call(poll.as_bytes()).await?;
         let ids: Vec<&[u8]> =
             memchr::memmem::find_iter(answer, BEFORE_ID).map(|at| &answer[at + BEFORE_ID.len()..][..38]).collect();
         ensure!(!ids.is_empty(), "only {acked} of {events} events came");
-        let (count, body) = (ids.len(), format!(r#"{{"ids":[{}]}}"#, str::from_utf8(&ids.join(&b','))?));
+        let (count, ids) = (ids.len(), ids.join(&b','));
+        let body = format!(r#"{{"ids":[{}]}}"#, str::from_utf8(&ids)?);
         ensure!(
             wire.call(&post(&format!("{CHANNEL}/ack"), "", &body)).await?.ends_with(format!(":{count}}}").as_bytes())
         );
         acked += count;
+        acks.push(ids);
     }
-    Ok(())
+    Ok(acks)
 }
 
 /// A work queue with a pull consumer and an acknowledgement for each message, like a poll channel.
