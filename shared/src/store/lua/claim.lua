@@ -85,10 +85,14 @@ local function visit(lane, quantum)
 end
 
 -- Returns when the lane's next turn is, or nothing if only a change can give it one.
-local function finish_visit(seen)
+local function finish_visit(seen, emptied_lists)
   local lane, gate = seen.lane, seen.gate
   if seen.held_back then call_with(seen.held_back, 'RPUSH', held_back_key(lane)) end
-  if seen.passed > 0 then redis.call('LTRIM', seen.list, whole(seen.passed), '-1') end
+  if seen.passed > 0 and seen.is_empty and not gate.is_controlled then
+    emptied_lists[#emptied_lists + 1] = seen.list
+  elseif seen.passed > 0 then
+    redis.call('LTRIM', seen.list, whole(seen.passed), '-1')
+  end
   if seen.cancelled then call_with(seen.cancelled, 'SREM', keys.cancelled) end
   if not gate.is_controlled then return not seen.is_empty and now_us end
 
@@ -118,9 +122,9 @@ local function claim()
   end
   for _, held in ipairs(suspects) do redis.call('LREM', keys.suspects, 1, held) end
 
-  local spent, next_turns, taken, has_moved_on = {}, {}, {}, #tickets > 0
+  local spent, emptied_lists, next_turns, taken, has_moved_on = {}, {}, {}, {}, #tickets > 0
   for index, seen in ipairs(visits) do
-    local turn = finish_visit(seen)
+    local turn = finish_visit(seen, emptied_lists)
     taken[seen.lane] = seen.taken > 0 and seen.taken or nil
     has_more, has_moved_on = has_more or turn == now_us and seen.could_go_on, has_moved_on or turn ~= now_us
     is_crowded, is_limited = is_crowded or turn == now_us, is_limited or seen.gate.is_controlled
@@ -132,6 +136,7 @@ local function claim()
     end
   end
   has_more = has_more or batch_is_full() or #lanes == window and has_moved_on
+  call_with(emptied_lists, 'DEL')
   add_counts(keys.busy, taken, 1)
   call_with(spent, 'ZREM', keys.ready)
   call_with(next_turns, 'ZADD', keys.ready)

@@ -118,12 +118,12 @@ local function note_mended_lanes()
   end
 end
 
--- A lease ends whole, and a repeated call has the same runs, so it has all of these jobs or none.
+-- A lease ends whole, and a repeated call has the same runs, so it has the jobs of all its runs or of none.
 local function settle_run(token)
   local lane, bytes, attempts, change, count = next_argument(), next_number(), next_argument(), next_argument(), next_number()
   local first = argument_index + 1
   argument_index = argument_index + count
-  if redis.call('HEXISTS', lease_key(token), ARGV[first]) == 0 then
+  if not settled_by_token[token] and redis.call('HEXISTS', lease_key(token), ARGV[first]) == 0 then
     passed_over = passed_over + count
     return
   end
