@@ -4,7 +4,13 @@ use lighthouse_client::{
     protocol::{Authentication, Color, DirectoryTree, Frame, Model},
 };
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
-use tokio_tungstenite::tungstenite::Message;
+use tokio_tungstenite::tungstenite::{
+    Message,
+    protocol::frame::{
+        self, CloseFrame,
+        coding::{CloseCode, Data, OpCode},
+    },
+};
 
 use crate::harness::*;
 
@@ -105,6 +111,31 @@ async fn bad_input_is_answered_with_the_reason_and_the_connection_stays_open() {
 }
 
 #[tokio::test]
+async fn a_websocket_may_ping_send_in_fragments_and_close() {
+    let system = System::start().await;
+    let mut client = system.api.beacon().await;
+    let request = Beacon::encode(&client.request(7, "POST", "r", vec![9u8; 70_000]));
+    let fragment = |bytes: &[u8], kind, is_last| {
+        Message::Frame(frame::Frame::message(bytes.to_vec(), OpCode::Data(kind), is_last))
+    };
+    for message in [
+        Message::Ping("alone".into()),
+        fragment(&request[..5], Data::Binary, false),
+        Message::Ping("between".into()),
+        fragment(&request[5..], Data::Continue, true),
+    ] {
+        client.socket.send(message).await.unwrap();
+    }
+    assert_eq!([client.receive_bytes().await, client.receive_bytes().await], [&b"alone"[..], b"between"]);
+    assert_eq!(client.receive().await["RNUM"], 201.into());
+    assert_eq!(client.get("r").await, vec![9u8; 70_000].into());
+
+    let farewell = Some(CloseFrame { code: CloseCode::Away, reason: "".into() });
+    client.socket.close(farewell.clone()).await.unwrap();
+    assert_eq!(client.socket.next().await.unwrap().unwrap(), Message::Close(farewell));
+}
+
+#[tokio::test]
 async fn requests_take_effect_and_are_answered_in_order() {
     let system = System::start().await;
     let mut client = system.api.beacon().await;
@@ -146,6 +177,8 @@ async fn tcp_and_unix_sockets_carry_the_same_messages_back_to_back() {
     system.listener.restart();
     system.listener.prints("listening").await;
     talk(tokio::net::UnixStream::connect(&path).await.unwrap(), "unix").await;
+    system.listener.terminate().await;
+    assert!(!path.exists());
 }
 
 #[tokio::test]

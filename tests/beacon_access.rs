@@ -43,6 +43,31 @@ async fn each_verb_needs_its_permission_on_its_path() {
 }
 
 #[tokio::test]
+async fn a_full_channel_behind_a_link_holds_up_writers_only_if_one_of_them_made_the_link() {
+    let config = File::with(
+        "token = 'admin'\n[[users]]\nname = 'ann'\ntoken = 'ann'\nread = '#'\nwrite = 'ann/#'\ncreate = 'ann/#'",
+    );
+    let system = System::with(&["--config", config.path()], &[]).await;
+    let (of_admin, of_ann) = (system.api.with_token("admin"), system.api.with_token("ann"));
+    let (mut admin, mut ann) = (of_admin.beacon().await, of_ann.beacon().await);
+    for path in ["news", "ann/near", "ann/far"] {
+        admin.ok("CREATE", path, NIL).await;
+    }
+    let slot = of_ann.channel("ann/far", "slot", json!({"capacity": 1})).await;
+    ann.ok("LINK", "ann/near", Beacon::path("news")).await;
+    ann.ok("LINK", "ann/far", Beacon::path("ann/near")).await;
+    for number in 0..3 {
+        admin.ok("PUT", "news", number).await;
+    }
+    assert_eq!(of_ann.channel_with_depth("slot", 1).await["dropped"], 2);
+    assert_eq!((ann.get("ann/far").await, ann.status("PUT", "ann/near", 3).await), (2.into(), 429));
+
+    admin.ok("LINK", "ann/far", Beacon::path("news")).await;
+    assert_eq!(admin.status("PUT", "news", 4).await, 429);
+    assert_eq!(numbers(&of_ann.events(&slot).await), [0]);
+}
+
+#[tokio::test]
 async fn pages_of_other_sites_connect_in_shared_mode_or_when_allowed() {
     let system = System::with(&["--allow-origin", "https://Friend.test/page"], &[]).await;
     let from = |origin| [("origin", origin), ("sec-fetch-site", "cross-site")];

@@ -74,6 +74,24 @@ async fn push_pull_with_leases() {
 }
 
 #[tokio::test]
+async fn a_poll_is_acknowledged_whole_in_part_or_backwards() {
+    let System { api, .. } = &System::start().await;
+    let channel = api.channel("t", "worker", json!({"ordered": true})).await;
+    api.publish_all("t", 0..10).await;
+    let poll = format!("{channel}?max=3&lease=1h");
+    for (first, order) in [(0, &[&[0, 1, 2][..]][..]), (3, &[&[2, 1, 0]]), (6, &[&[1], &[0, 2]])] {
+        let events = api.events(&poll).await;
+        assert_eq!(numbers(&events), Vec::from_iter(first..first + 3));
+        assert_eq!(api.channel_with_depth("worker", 10 - first as usize).await["leased"], 3);
+        for places in order {
+            let some = Vec::from_iter(places.iter().map(|place| events[*place].clone()));
+            assert_eq!((api.ack(&channel, &some).await, api.ack(&channel, &some).await), (json!(some.len()), json!(0)));
+        }
+    }
+    assert_eq!((numbers(&api.events(&poll).await), api.events(&poll).await), (vec![9], vec![]));
+}
+
+#[tokio::test]
 async fn push_pull_by_webhooks() {
     let (fleet, workers) = (Fleet::start().await, [Target::ok().await, Target::ok().await]);
     fleet.a.channel("t", "c", json!({"webhooks": [workers[0].url, workers[1].url]})).await;

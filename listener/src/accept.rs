@@ -171,6 +171,15 @@ impl Port {
     }
 }
 
+impl Drop for Port {
+    fn drop(&mut self) {
+        if matches!(self.socket, Either::Right(_)) {
+            // If it stays, the next start clears it.
+            let _ = std::fs::remove_file(&self.place);
+        }
+    }
+}
+
 /// Shakes hands, on a port that has TLS.
 async fn open(stream: Plain, place: Place, protocol: Protocol, app: &App) -> Option<Socket> {
     let socket = |stream| Socket::new(stream, place, &app.settings);

@@ -41,6 +41,10 @@ impl<F: Framing> Frames<F> {
         Self { framing, buffer: BytesMut::new(), deadline: None }
     }
 
+    pub fn starting_with(self, bytes: &[u8]) -> Self {
+        Self { buffer: bytes.into(), ..self }
+    }
+
     /// A message that has arrived already.
     pub fn buffered(&mut self) -> Result<Option<Bytes>, String> {
         let length = self.framing.measure(&self.buffer)?;

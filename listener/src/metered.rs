@@ -40,10 +40,6 @@ impl<S> Metered<S> {
         Self { stream, patience, budget: budget.clone(), unfinished: 0, large: None }
     }
 
-    pub fn unfinished(&self) -> usize {
-        self.unfinished
-    }
-
     pub fn set_unfinished(&mut self, bytes: usize) {
         self.unfinished = bytes;
         self.large.take_if(|_| bytes <= SMALL_BODY);

@@ -1,5 +1,6 @@
 //! Beacon: a tree of resources with streams and links, in MessagePack over WebSocket, TCP or a Unix socket.
 
+mod byte_stream;
 mod listing;
 mod request;
 mod response;
@@ -7,12 +8,14 @@ mod session;
 mod streams;
 mod transport;
 mod verbs;
+mod websocket;
 
 use std::sync::Arc;
 
+use byte_stream::ByteStream;
 use response::{Refusal, Response};
 use session::Session;
-use transport::{ByteStream, WebSocket};
+use websocket::WebSocket;
 
 use crate::{App, socket::Socket};
 
@@ -20,9 +23,8 @@ pub async fn serve_stream(socket: Socket, app: Arc<App>) {
     Session::new(app.clone()).run(ByteStream::new(app.metered(socket))).await;
 }
 
-/// `early` is what came behind the upgrade request.
 pub async fn serve_websocket(socket: Socket, early: Vec<u8>, app: Arc<App>) {
-    Session::new(app.clone()).run(WebSocket::new(app.metered(socket), early).await).await;
+    Session::new(app.clone()).run(WebSocket::new(app.metered(socket), &early)).await;
 }
 
 pub fn refusal(reason: String) -> Vec<u8> {

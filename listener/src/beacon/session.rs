@@ -45,12 +45,12 @@ impl Session {
     }
 
     pub async fn run(mut self, mut transport: impl Transport) {
-        let stopping = self.app.stopping.child_token();
-        let (outbox, mut stopped) = (self.streams.outbox.clone(), std::pin::pin!(stopping.cancelled()));
-        let (mut is_open, mut revocations, mut watched) = (true, FuturesUnordered::new(), 0);
+        let outbox = self.streams.outbox.clone();
+        let mut reasons_to_end = FuturesUnordered::from_iter([self.app.stopping.clone().cancelled_owned()]);
+        let (mut is_open, mut watched) = (true, 0);
         while is_open {
             for user in &self.users[watched..] {
-                revocations.push(user.revoked.clone().cancelled_owned());
+                reasons_to_end.push(user.revoked.clone().cancelled_owned());
                 transport.socket().budget = self.app.budget.clone();
             }
             watched = self.users.len();
@@ -61,16 +61,13 @@ impl Session {
                 incoming = transport.receive(), if has_room => is_open = self.take(incoming).await,
                 () = self.answer_puts(), if under_way > 0 => {}
                 bundle = outbox.next() => self.unsent.extend(self.streams.updates(&self.app, bundle).await),
-                Some(()) = revocations.next() => is_open = false,
-                () = &mut stopped => is_open = false,
+                _ = reasons_to_end.next() => is_open = false,
                 () = reach(stranger_until) => is_open = false,
             }
             if !is_open {
                 self.finish_puts().await;
             }
-            if !self.unsent.is_empty() {
-                is_open &= transport.send(std::mem::take(&mut self.unsent)).await;
-            }
+            is_open &= transport.send(&std::mem::take(&mut self.unsent)).await;
         }
         drop(self);
         // Boxed, like the rarer verbs, so that an idle connection's task stays small.
@@ -96,7 +93,7 @@ impl Session {
 
     /// Returns whether the connection goes on.
     async fn take(&mut self, incoming: Incoming) -> bool {
-        let goes_on = matches!(incoming, Incoming::Message(_) | Incoming::Unreadable(_));
+        let goes_on = !matches!(incoming, Incoming::Broken(_) | Incoming::Closed);
         let refuse = |id, fault| Some(Response::from(Refusal::Invalid(fault)).encode(id));
         let answer = match incoming {
             Incoming::Message(message) => match Request::decode(&message) {
@@ -108,7 +105,7 @@ impl Session {
                 Err((id, fault)) => refuse(id, fault),
             },
             Incoming::Unreadable(fault) | Incoming::Broken(fault) => refuse(NIL, fault),
-            Incoming::Closed => None,
+            Incoming::Nothing | Incoming::Closed => None,
         };
         if let Some(answer) = answer {
             self.finish_puts().await;

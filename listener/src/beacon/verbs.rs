@@ -6,7 +6,7 @@ use http::StatusCode;
 use relayer_shared::{
     msgpack::NIL,
     pubsub::{Message, Record, Topic},
-    store::{Creation, Deletion, Linking, Origin, Publication, PublishError, Resource},
+    store::{Creation, Deletion, LinkChange, Linking, Origin, Publication, PublishError, Resource},
 };
 
 use super::{
@@ -117,13 +117,18 @@ pub async fn link(target: &Target<'_>, source: &[u8], is_linked: bool) -> Answer
     let source = if source == NIL { Err("it is missing".to_owned()) } else { request::path(source) };
     let source = source.map_err(|fault| Refusal::Invalid(format!("PAYL must be the source's path: {fault}")))?;
     let source = source.ok_or(NO_RESOURCE)?;
-    // A full channel behind a link holds up the source's writers, so they may cut it too.
-    let writes_source = !is_linked && target.user.topics.write.has(source.as_str());
-    let destination = if writes_source { target.path.as_ref().ok_or(NO_RESOURCE)? } else { target.writable()? };
+    let writes_source = target.user.topics.write.has(source.as_str());
+    let (destination, change) = match (is_linked, writes_source) {
+        (true, true) => (target.writable()?, LinkChange::Link),
+        (true, false) => (target.writable()?, LinkChange::LinkAsGuest),
+        // Every link adds to what the source's writers send, so they may cut it too.
+        (false, true) => (target.path.as_ref().ok_or(NO_RESOURCE)?, LinkChange::Unlink),
+        (false, false) => (target.writable()?, LinkChange::Unlink),
+    };
     if is_linked {
         permit(&target.user.topics.read, "read", &source)?;
     }
-    match target.app.store.set_link(&source, destination, is_linked).await? {
+    match target.app.store.set_link(&source, destination, change).await? {
         Linking::Done => Ok(Response::done(StatusCode::OK)),
         Linking::Missing if is_linked => Err(Refusal::NotFound("the source or the destination is no resource")),
         Linking::Missing => Err(Refusal::NotFound("there is no such link")),

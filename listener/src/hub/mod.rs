@@ -101,7 +101,7 @@ impl Hub {
 
 async fn relay(subscribers: Arc<Subscribers>, store: Store, mut feed: LiveFeed, is_open: Arc<AtomicBool>) {
     loop {
-        while let Some(messages) = feed.next(|topic| subscribers.want(topic)).await {
+        while let Some(messages) = feed.next().await {
             subscribers.deliver(messages);
             // Lets the connections send, or a burst would look like subscribers that stall.
             tokio::task::yield_now().await;

@@ -69,12 +69,6 @@ impl Subscribers {
         subscriber.outbox.take(subscriber.tag);
     }
 
-    pub fn want(&self, topic: &str) -> bool {
-        let mut is_wanted = false;
-        self.lock().visit(topic, &mut |_| is_wanted = true);
-        is_wanted
-    }
-
     /// Messages that share a note reach each outbox in one step, so that its connection can send them as one.
     pub fn deliver(&self, messages: Vec<LiveMessage>) {
         let (index, messages): (_, Vec<_>) = (self.lock(), messages.into_iter().map(Arc::new).collect());

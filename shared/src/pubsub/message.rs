@@ -64,11 +64,13 @@ pub struct Message {
     pub note: Option<Arc<str>>,
     /// The channel of the bridge that brought it in, which must not take it out again.
     pub came_from: Option<Id>,
+    /// It has come down a guest's link, so a full channel misses it, and does not hold up the source's writer.
+    pub is_for_guest: bool,
 }
 
 impl Message {
     pub fn of(record: Record) -> Self {
-        Self { record: Arc::new(record), trail: Trail::default(), note: None, came_from: None }
+        Self { record: Arc::new(record), trail: Trail::default(), note: None, came_from: None, is_for_guest: false }
     }
 
     pub fn new(id: Id, topic: Topic, content: Content, trail: Trail) -> Self {

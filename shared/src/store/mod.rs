@@ -60,8 +60,8 @@ pub use status::Status;
 pub use ticket::{Kind, Ticket};
 use topics::CatalogCache;
 pub use topics::{
-    Catalog, CatalogVersion, Creation, Deletion, Depth, Linking, LiveFeed, LiveMessage, Origin, PollTerms, Polled,
-    Publication, PublishError, Publisher, Resource, Taken,
+    Catalog, CatalogVersion, Creation, Deletion, Depth, LinkChange, Linking, LiveFeed, LiveMessage, Origin, PollTerms,
+    Polled, Publication, PublishError, Publisher, Resource, Taken,
 };
 pub use usage::Usage;
 

@@ -66,11 +66,11 @@ scripts! {
     HANDLERS_TIDY = "handlers_tidy" using ["events", "trim"];
     HANDLERS_REMOVE = "handlers_remove" using ["events"], acknowledged;
     PUBLISH = "publish" using [
-        "ticket", "usage", "events", "counts", "lanes", "new_jobs", "channels", "ends", "overflow", "replay",
-        "once", "tree", "live", "last_values"
+        "ticket", "usage", "events", "counts", "lanes", "new_jobs", "channels", "ends", "polled", "overflow",
+        "replay", "once", "tree", "live", "last_values"
     ], acknowledged;
-    POLL = "poll" using ["ticket", "channels"];
-    ACKNOWLEDGE = "acknowledge" using ["ticket", "channels"], acknowledged;
+    POLL = "poll" using ["polled"];
+    ACKNOWLEDGE = "acknowledge" using ["ticket", "channels", "polled"], acknowledged;
     REPLY = "reply" using [];
     CHANNEL_SET = "channel_set" using ["usage", "catalog"], acknowledged;
     CATALOG_CHANGES = "catalog_changes" using [];

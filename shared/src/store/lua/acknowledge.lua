@@ -1,30 +1,38 @@
 -- Ends the leases of events. They are removed, also if their lease has run out; or they go back at once.
--- Arguments: channel id, `remove` or `return`, event ids.
+-- Arguments: channel id, `remove` or `return`, the events' ids with nothing between them.
 -- Returns how many of them the channel had handed out, or nothing if there is no such channel.
-local id, removes = next_argument(), next_argument() == 'remove'
-if redis.call('EXISTS', channel_key(id)) == 0 then return false end
-local leased, found, is_seen, bytes = leased_key(id), {}, {}, 0
-for index = 3, #ARGV do
-  local event = ARGV[index]
-  local size = not is_seen[event] and redis.call('HSTRLEN', leased, event) or 0
-  if size > 0 then is_seen[event], found[#found + 1], bytes = true, event, bytes + size - NUMBER_WIDTH end
-end
-if #found == 0 then return 0 end
+local id, removes, ids = next_argument(), next_argument() == 'remove', next_argument()
+local is_ordered, front_ids, front_bytes = unpack(redis.call('HMGET', channel_key(id), 'is_ordered', 'front_ids', 'front_bytes'))
+if not is_ordered then return false end
 
-if removes then
-  if #found == redis.call('HLEN', leased) then
+-- Returns how many it found, and their bytes.
+local function end_each()
+  file_front(id)
+  local leased, found, is_seen, bytes = leased_key(id), {}, {}, 0
+  for first = 1, #ids, ID_WIDTH do
+    local event = string.sub(ids, first, first + ID_WIDTH - 1)
+    local size = not is_seen[event] and redis.call('HSTRLEN', leased, event) or 0
+    if size > 0 then is_seen[event], found[#found + 1], bytes = true, event, bytes + size - NUMBER_WIDTH end
+  end
+  if not removes then
+    for _, event in ipairs(found) do redis.call('ZADD', due_key(id), 'XX', 0, event) end
+  elseif #found == redis.call('HLEN', leased) then
     redis.call('DEL', due_key(id), returned_key(id), leased)
   else
     call_with(found, 'ZREM', due_key(id))
     if redis.call('EXISTS', returned_key(id)) == 1 then call_with(found, 'ZREM', returned_key(id)) end
     call_with(found, 'HDEL', leased)
   end
-  count_in_channel(id, -#found, -bytes)
+  return #found, bytes
+end
+
+local count, bytes = #ids / ID_WIDTH, front_bytes
+if removes and ids == front_ids then clear_front(id, count) else count, bytes = end_each() end
+if count == 0 then return 0 end
+if removes then
+  count_in_channel(id, -count, -bytes)
   write_depths()
-else
-  for _, event in ipairs(found) do redis.call('ZADD', due_key(id), 'XX', 0, event) end
 end
 -- An ordered channel can go on once no lease is open.
-local is_free = not removes or redis.call('EXISTS', due_key(id)) == 0
-if is_free then hint('news', id) end
-return #found
+if not removes or redis.call('EXISTS', due_key(id)) == 0 then hint('news', id) end
+return count

@@ -12,7 +12,9 @@ local changes = {}
 for index = 1, #found, 2 do
   local name = found[index]
   local pair = string.match(name, '^\n(.*)$')
-  local record = pair and redis.call('ZSCORE', keys.links, pair) or redis.call('HGET', keys.channels, name)
+  local is_link = pair and redis.call('ZSCORE', keys.links, pair)
+  local link = is_link and (redis.call('SISMEMBER', keys.guest_links, pair) == 1 and 'guest' or 'link')
+  local record = link or redis.call('HGET', keys.channels, name)
   changes[#changes + 1] = { name, record }
 end
 local has_more = #changes == MOST

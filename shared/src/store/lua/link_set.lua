@@ -1,9 +1,11 @@
 -- Links or unlinks two resources.
--- Arguments: source, destination, `link` or `unlink`, and a token that tells a repeat of this call.
+-- Arguments: source, destination, `link`, `guest` (a link by someone who may not write the source) or `unlink`, and a
+--   token that tells a repeat of this call.
 -- Returns `done`, `missing`, `cycle` or `too_many`.
 local MOST_LINKS = 10000
 
-local source, destination, links = next_argument(), next_argument(), next_argument() == 'link'
+local source, destination, verb = next_argument(), next_argument(), next_argument()
+local links = verb ~= 'unlink'
 local sender = sender_key(next_argument())
 local replayed = replayed_answer(sender, 1)
 if replayed then return replayed end
@@ -32,10 +34,12 @@ if links then
   if leads_to_source() then return 'cycle' end
   redis.call('ZADD', keys.links, 0, pair)
   redis.call('ZADD', keys.backlinks, 0, reversed)
+  if verb == 'guest' then redis.call('SADD', keys.guest_links, pair) end
 else
   if not exists then return 'missing' end
   redis.call('ZREM', keys.links, pair)
   redis.call('ZREM', keys.backlinks, reversed)
+  redis.call('SREM', keys.guest_links, pair)
 end
 note_change(link_name(pair), not links)
 tidy_catalog()

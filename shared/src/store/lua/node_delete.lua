@@ -22,6 +22,7 @@ end
 local function unlink(source, destination)
   if redis.call('ZREM', keys.links, source .. '\n' .. destination) == 1 then
     redis.call('ZREM', keys.backlinks, destination .. '\n' .. source)
+    redis.call('SREM', keys.guest_links, source .. '\n' .. destination)
     note_change(link_name(source .. '\n' .. destination), true)
   end
 end

@@ -1,4 +1,4 @@
--- Leases a poll channel's oldest events: those whose lease has run out, then new ones. With nothing to hand out it
+-- Leases a poll channel's oldest events: those whose lease has run out, then new ones. On an idle channel it
 -- writes nothing.
 -- Arguments: channel id, lease in ms, most events, most bytes, and a token for this call.
 -- Returns nothing if there is no such channel, or: the events; whether more remain; ms until it is worth
@@ -12,6 +12,7 @@ local is_ordered, last_token, last_deadline = unpack(state)
 if not is_ordered then return false end
 local queue, leased, due, returned = queue_key(id), leased_key(id), due_key(id), returned_key(id)
 
+file_front(id)
 -- The answer to this same call was lost, so nobody has what it leased.
 if last_token == token then
   for _, event in ipairs(redis.call('ZRANGE', due, last_deadline, last_deadline, 'BYSCORE')) do
@@ -21,27 +22,27 @@ end
 -- An older one may be among those that are not back yet.
 if not return_expired(id) then return { {}, 1, 0 } end
 
-local events, deadlines, bytes, is_full = {}, {}, 0, false
-local deadline = whole(now_us + lease_ms * 1000)
+local events, ids, bytes, is_full = {}, {}, 0, false
+local again, deadline = 0, whole(now_us + lease_ms * 1000)
 
 local function take(event)
   is_full = #events > 0 and bytes + #event > most_bytes
   if is_full then return false end
   local count = #events + 1
-  events[count], bytes = event, bytes + #event
-  deadlines[2 * count - 1], deadlines[2 * count] = deadline, event_id(event)
+  events[count], ids[count], bytes = event, event_id(event), bytes + #event
   return true
 end
 
 local function hand_out()
-  local again = 0
+  local deadlines = {}
   for _, event in ipairs(redis.call('ZRANGE', returned, 0, most - 1)) do
     if not take(string.sub(redis.call('HGET', leased, event), NUMBER_WIDTH + 1)) then break end
     again = again + 1
+    deadlines[2 * again - 1], deadlines[2 * again] = deadline, event
   end
 
   -- In steps that start small, since events may be large.
-  local step = 4
+  local step, bytes_again = 4, bytes
   while #events < most and not is_full do
     local first = #events - again
     local slice = redis.call('LRANGE', queue, first, first + math.min(step, most - #events) - 1)
@@ -52,19 +53,13 @@ local function hand_out()
     step = math.min(step * 4, STEP)
   end
 
-  local new = #events - again
-  if new > 0 then
-    local fields, number = {}, redis.call('HINCRBY', channel_key(id), 'handed_out', new) - new
-    for index = 1, new do
-      fields[2 * index - 1] = deadlines[2 * (again + index)]
-      fields[2 * index] = string.format('%015d', number + index) .. events[again + index]
-    end
-    call_with(fields, 'HSET', leased)
-  end
   call_with(deadlines, 'ZADD', due)
-  if #events > 0 then redis.call('HSET', channel_key(id), 'last_poll', token, 'last_deadline', deadline) end
   if again > 0 then redis.call('ZREMRANGEBYRANK', returned, 0, again - 1) end
-  if new > 0 then redis.call('LTRIM', queue, new, -1) end
+  if #events > 0 then redis.call('HSET', channel_key(id), 'last_poll', token, 'last_deadline', deadline) end
+  if #events > again then
+    redis.call('HSET', channel_key(id), 'front', #events - again, 'front_bytes', bytes - bytes_again,
+      'front_ids', table.concat(ids, '', again + 1))
+  end
 end
 
 if not (is_ordered == '1' and redis.call('EXISTS', due) == 1) then hand_out() end
@@ -72,6 +67,6 @@ if not (is_ordered == '1' and redis.call('EXISTS', due) == 1) then hand_out() en
 local next_due = #events == 0 and redis.call('ZRANGE', due, 0, 0, 'WITHSCORES')[2]
 return {
   events,
-  math.min(redis.call('EXISTS', queue, returned), 1),
+  (redis.call('LLEN', queue) > #events - again or redis.call('EXISTS', returned) == 1) and 1 or 0,
   next_due and math.ceil((next_due - now_us) / 1000) or -1,
 }

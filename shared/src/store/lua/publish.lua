@@ -3,10 +3,12 @@
 -- Arguments: the sender's session, its batch number, the catalog version that it chose channels by, the changes to
 --   log for a queued and for a dropped job, then for each request its parts and `end`.
 --   Parts: `events` with a topic, a count and that many records; then for those `note` with a note, `json` with the form
---   for channels if that differs, `queue` with a poll channel's id, and `job` with a channel's id and a new job.
+--   for channels if that differs, `guest` if a full channel is to miss them, `queue` with a poll channel's id, and `job`
+--   with a channel's id and a new job.
 --   `reply` with an id and the event; `await` with an id and a lifetime in ms; `internal`; `once` with the lease token
 --   and id of the job that is publishing; `key` with an idempotency key, a fingerprint and the answer; `resource`, if
 --   its first topic must be one.
+--   Requests that only write to a resource come together instead: `writes`, their count, their topics, their records.
 -- Returns nothing if the catalog has changed, or: for each refused request its place, and `channel` with an id,
 --   `repeat` with its key's first use, `memory` or `missing`; and whether values wait to be saved.
 local sender, batch = sender_key(next_argument()), next_number()
@@ -18,19 +20,23 @@ local pending_change, cancelled_change = next_argument(), next_argument()
 local channels, touched = {}, {}
 
 local function read_channel(id)
-  local fields = redis.call('HMGET', channel_key(id), 'capacity', 'max_bytes', 'drops', 'depth', 'bytes')
+  local fields = redis.call('HMGET', channel_key(id), 'capacity', 'max_bytes', 'drops', 'depth', 'bytes', 'front')
   channels[id] = {
     id = id, capacity = tonumber(fields[1]) or math.huge, max_bytes = tonumber(fields[2]) or math.huge,
     drops = fields[3] == '1', depth = tonumber(fields[4]) or 0, bytes = tonumber(fields[5]) or 0, events = {},
+    front = tonumber(fields[6]) or 0,
   }
   touched[#touched + 1] = channels[id]
   return channels[id]
 end
 
-local function add_route(request, channel, route, count, bytes)
-  local need = request.needs[channel] or { count = 0, bytes = 0 }
-  need.count, need.bytes, request.needs[channel] = need.count + count, need.bytes + bytes, need
-  request.copies, request.bytes, route.channel = request.copies + count, request.bytes + bytes, channel
+local function add_route(request, run, channel, route)
+  if not run.is_for_guest then
+    local need = request.needs[channel] or { count = 0, bytes = 0 }
+    need.count, need.bytes, request.needs[channel] = need.count + route.count, need.bytes + route.bytes, need
+  end
+  request.copies, request.bytes = request.copies + route.count, request.bytes + route.bytes
+  route.channel, route.may_be_dropped = channel, run.is_for_guest and not channel.drops
   request.routes[#request.routes + 1] = route
 end
 
@@ -46,14 +52,16 @@ local function next_request()
     elseif part == 'queue' then
       local id, first, last, bytes = next_argument(), run.json or run.first, run.json or run.last, 0
       for index = first, last do bytes = bytes + #ARGV[index] end
-      add_route(request, channels[id] or read_channel(id), { first = first, last = last }, last - first + 1, bytes)
+      add_route(request, run, channels[id] or read_channel(id), { first = first, count = last - first + 1, bytes = bytes })
     elseif part == 'job' then
       local id, job = next_argument(), next_new_job()
-      add_route(request, channels[id] or read_channel(id), { job = job }, 1, #job.record)
+      add_route(request, run, channels[id] or read_channel(id), { job = job, count = 1, bytes = #job.record })
     elseif part == 'end' then
       return request
     elseif part == 'resource' then
       request.is_resource = true
+    elseif part == 'guest' then
+      run.is_for_guest = true
     elseif part == 'note' then
       run.note = next_argument()
     elseif part == 'json' then
@@ -83,7 +91,7 @@ local used, limit = memory_use()
 local function refusal_of(request)
   local first = request.key and first_use(request.key)
   if first then return 'repeat', first end
-  if request.is_resource and not is_resource(kind_of(request.runs[1].topic, true)) then return 'missing', '' end
+  if request.is_resource and not is_resource(kind_of(request.runs[1].topic)) then return 'missing', '' end
   -- A forward with one copy frees as much as it takes.
   local only_moves = request.token and request.copies <= 1
   if not only_moves and used + request.bytes > limit * request.share then return 'memory', '' end
@@ -113,25 +121,29 @@ end
 
 local jobs, must_be_saved = {}, false
 
+local function follow(route)
+  local channel, count, bytes = route.channel, route.count, route.bytes
+  if route.may_be_dropped and is_over(channel, channel.depth + count, channel.bytes + bytes) then
+    return count_dropped(channel.id, count)
+  end
+  channel.depth, channel.bytes = channel.depth + count, channel.bytes + bytes
+  count_in_channel(channel.id, count, bytes)
+  if route.job then
+    jobs[#jobs + 1], channel.lane = route.job, route.job.lane
+  else
+    local events, arguments = channel.events, ARGV
+    local shift = #events - route.first + 1
+    for index = route.first, route.first + count - 1 do events[index + shift] = arguments[index] end
+  end
+end
+
 local function accept(request)
   must_be_saved = must_be_saved or request.copies > 0 or request.key or request.token or request.awaited or request.replies
   for _, run in ipairs(request.runs) do
     set_last_value(run.topic, ARGV[run.last])
     for index = run.first, is_watched and run.last or 0 do add_live(run.topic, run.note, ARGV[index]) end
   end
-  for _, route in ipairs(request.routes) do
-    if route.job then
-      jobs[#jobs + 1], route.channel.lane = route.job, route.job.lane
-    else
-      local events, arguments = route.channel.events, ARGV
-      local shift = #events - route.first + 1
-      for index = route.first, route.last do events[index + shift] = arguments[index] end
-    end
-  end
-  for channel, need in pairs(request.needs) do
-    channel.depth, channel.bytes = channel.depth + need.count, channel.bytes + need.bytes
-    count_in_channel(channel.id, need.count, need.bytes)
-  end
+  for _, route in ipairs(request.routes) do follow(route) end
   if request.replies then keep_first_replies(request.replies) end
   if request.awaited then redis.call('SET', reply_key(request.awaited), '', 'PX', request.awaited_ms) end
   if request.key then remember_use(request.key, request.fingerprint, request.answer) end
@@ -140,13 +152,36 @@ local function accept(request)
 end
 
 local refusals, place = {}, 0
-while has_arguments() do
-  local request = next_request()
-  if is_due(request) then
-    local reason, id = refusal_of(request)
-    if reason then refusals[#refusals + 1] = { place, reason, id } else accept(request) end
-  end
+
+local function decide(reason, id)
+  if reason then refusals[#refusals + 1] = { place, reason, id or '' } end
   place = place + 1
+  return not reason
+end
+
+local function take_request()
+  local request = next_request()
+  if not is_due(request) then return decide() end
+  if decide(refusal_of(request)) then accept(request) end
+end
+
+local function take_writes()
+  local count = ARGV[argument_index + 2] + 0
+  local first, is_short = argument_index + 3, used > limit * INTAKE_SHARE
+  local last = first + count - 1
+  look_for_recent_writes(first, last)
+  for index = first, last do
+    local topic, record = ARGV[index], ARGV[index + count]
+    if decide(not is_resource(kind_of(topic)) and 'missing' or is_short and 'memory') then
+      set_last_value(topic, record)
+      add_live(topic, '', record)
+    end
+  end
+  argument_index = last + count
+end
+
+while has_arguments() do
+  if ARGV[argument_index + 1] == 'writes' then take_writes() else take_request() end
 end
 
 local has_saved, has_unsaved = write_last_values()
@@ -155,7 +190,7 @@ add_jobs(jobs, pending_change)
 local news = {}
 for _, channel in ipairs(touched) do
   if #channel.events > 0 then
-    if redis.call('EXISTS', queue_key(channel.id)) == 0 then news[#news + 1] = channel.id end
+    if redis.call('LLEN', queue_key(channel.id)) == channel.front then news[#news + 1] = channel.id end
     call_with(channel.events, 'RPUSH', queue_key(channel.id))
   end
   if channel.drops then drop_oldest(channel, is_over, cancelled_change) end

@@ -23,8 +23,15 @@ pub struct Catalog {
     by_name: BTreeMap<String, (Arc<Channel>, Vec<u8>)>,
     by_id: HashMap<Id, Arc<Channel>>,
     by_filter: FilterIndex<Arc<Channel>>,
-    /// Destinations by source.
-    links: HashMap<Topic, Vec<Topic>>,
+    /// By source.
+    links: HashMap<Topic, Vec<Link<Topic>>>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Link<T> {
+    pub destination: T,
+    /// It was made by someone who may not write its source.
+    pub is_of_guest: bool,
 }
 
 #[derive(Default)]
@@ -71,30 +78,36 @@ impl Catalog {
         found
     }
 
-    /// Every resource down the links from `source`, once each.
-    pub(super) fn linked_from<'a>(&'a self, source: &'a Topic) -> Vec<&'a Topic> {
-        let Some(direct) = self.links.get(source) else { return Vec::new() };
-        let (mut found, mut seen): (Vec<_>, HashSet<_>) = (direct.iter().collect(), direct.iter().collect());
-        let mut next = 0;
-        while let Some(from) = found.get(next).copied() {
-            found.extend(self.links.get(from).into_iter().flatten().filter(|to| seen.insert(to)));
-            next += 1;
+    /// Every resource down the links from `source`, once each. It counts as a guest's if every way there has a guest's link.
+    pub(super) fn linked_from(&self, source: &Topic) -> Vec<Link<&Topic>> {
+        if !self.links.contains_key(source) {
+            return Vec::new();
+        }
+        let (mut found, mut seen) = (Vec::<Link<&Topic>>::new(), HashSet::new());
+        for is_of_guest in [false, true] {
+            let (mut from, mut next) = (Some(source), 0);
+            while let Some(topic) = from {
+                let links = self.links.get(topic).into_iter().flatten().filter(|link| is_of_guest || !link.is_of_guest);
+                let destinations = links.map(|link| &link.destination).filter(|destination| seen.insert(*destination));
+                found.extend(destinations.map(|destination| Link { destination, is_of_guest }));
+                (from, next) = (found.get(next).map(|link| link.destination), next + 1);
+            }
         }
         found
     }
 
-    fn apply_link(&mut self, pair: &str, is_linked: bool) -> Option<()> {
+    fn apply_link(&mut self, pair: &str, kind: Option<&[u8]>) -> Option<()> {
         let (source, destination) = pair.split_once('\n')?;
         let (source, destination): (Topic, Topic) = (source.parse().ok()?, destination.parse().ok()?);
-        let mut destinations = self.links.remove(&source).unwrap_or_default();
-        destinations.retain(|other| *other != destination);
-        destinations.extend(is_linked.then_some(destination));
-        (!destinations.is_empty()).then(|| _ = self.links.insert(source, destinations))
+        let mut links = self.links.remove(&source).unwrap_or_default();
+        links.retain(|link| link.destination != destination);
+        links.extend(kind.map(|kind| Link { destination, is_of_guest: kind == b"guest" }));
+        (!links.is_empty()).then(|| _ = self.links.insert(source, links))
     }
 
     fn apply(&mut self, name: String, record: Option<Vec<u8>>) {
         if let Some(pair) = name.strip_prefix('\n') {
-            self.apply_link(pair, record.is_some());
+            self.apply_link(pair, record.as_deref());
             return;
         }
         if let Some((old, _)) = self.by_name.remove(&name) {

@@ -2,7 +2,7 @@
 
 use bytes::{Buf, Bytes};
 use futures_util::StreamExt;
-use redis::aio::PubSubStream;
+use redis::{Msg, aio::PubSubStream};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
@@ -32,24 +32,28 @@ impl Store {
 }
 
 impl LiveFeed {
-    /// The next batch, without the topics that nobody wants.
-    pub async fn next(&mut self, is_wanted: impl Fn(&str) -> bool) -> Option<Vec<LiveMessage>> {
+    pub async fn next(&mut self) -> Option<Vec<LiveMessage>> {
         let read = async {
             let (names, mut messages) = (self.batches.next().await?, Vec::new());
             for (topic, note) in unpack(names.get_payload_bytes()) {
-                let record = self.batches.next().await?;
-                if is_wanted(topic)
-                    && let Ok(topic) = topic.parse()
-                {
-                    messages.push(LiveMessage {
-                        record: Record::stored(topic, Bytes::copy_from_slice(record.get_payload_bytes())),
-                        note: note.to_owned(),
-                    });
-                }
+                let record = Bytes::from_owner(Payload(self.batches.next().await?));
+                messages.extend(
+                    topic
+                        .parse()
+                        .map(|topic| LiveMessage { record: Record::stored(topic, record), note: note.to_owned() }),
+                );
             }
             Some(messages)
         };
         self.link_broken.run_until_cancelled(read).await?
+    }
+}
+
+struct Payload(Msg);
+
+impl AsRef<[u8]> for Payload {
+    fn as_ref(&self) -> &[u8] {
+        self.0.get_payload_bytes()
     }
 }
 

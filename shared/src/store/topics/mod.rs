@@ -15,6 +15,6 @@ pub use channels::Depth;
 pub use live::{LiveFeed, LiveMessage};
 pub use poll::{PollTerms, Polled, Taken};
 pub use publish::{Origin, Publication, PublishError, Publisher};
-pub use resources::{Creation, Deletion, Linking, Resource};
+pub use resources::{Creation, Deletion, LinkChange, Linking, Resource};
 
 pub(super) use catalog::CatalogCache;

@@ -69,10 +69,9 @@ impl Store {
     }
 
     async fn end_leases(&self, channel: Id, fate: &str, events: &[Id]) -> Result<Option<usize>, StoreError> {
-        let arguments = |command: &mut Cmd| {
-            command.arg(channel.to_string()).arg(fate);
-            events.iter().for_each(|id| _ = command.arg(id.text(&mut [0; 36])));
-        };
+        let mut ids = String::with_capacity(36 * events.len());
+        events.iter().for_each(|id| ids.push_str(id.text(&mut [0; 36])));
+        let arguments = |command: &mut Cmd| _ = command.arg(channel.to_string()).arg(fate).arg(&ids);
         self.home().run(&script::ACKNOWLEDGE, arguments).await
     }
 }

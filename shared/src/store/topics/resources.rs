@@ -38,6 +38,13 @@ pub struct Resource {
     pub value: Option<Record>,
 }
 
+pub enum LinkChange {
+    Link,
+    /// By someone who may not write the source, and so may not hold up those who do.
+    LinkAsGuest,
+    Unlink,
+}
+
 impl Store {
     pub async fn create_node(&self, path: &Topic, is_directory: bool) -> Result<Creation, StoreError> {
         let (kind, token) = (if is_directory { "directory" } else { "resource" }, random_token());
@@ -90,8 +97,18 @@ impl Store {
             .map(|bytes| Resource { value: (!bytes.is_empty()).then(|| Record::stored(path.clone(), bytes.into())) }))
     }
 
-    pub async fn set_link(&self, source: &Topic, destination: &Topic, is_linked: bool) -> Result<Linking, StoreError> {
-        let (verb, token) = (if is_linked { "link" } else { "unlink" }, random_token());
+    pub async fn set_link(
+        &self,
+        source: &Topic,
+        destination: &Topic,
+        change: LinkChange,
+    ) -> Result<Linking, StoreError> {
+        let verb = match change {
+            LinkChange::Link => "link",
+            LinkChange::LinkAsGuest => "guest",
+            LinkChange::Unlink => "unlink",
+        };
+        let token = random_token();
         let arguments =
             |command: &mut Cmd| _ = command.arg(source.as_str()).arg(destination.as_str()).arg(verb).arg(&token);
         Ok(match self.home().run::<String>(&script::LINK_SET, arguments).await?.as_str() {

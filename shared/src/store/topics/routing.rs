@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use redis::Cmd;
 
-use super::{Catalog, Origin, Publication};
+use super::{Catalog, Origin, Publication, catalog::Link};
 use crate::{
     id::{Id, Partition},
     idempotency::{Once, Repeat},
-    pubsub::{Channel, Message, Outlet},
+    pubsub::{Channel, Message, Outlet, Record},
     units::Size,
 };
 
@@ -33,13 +33,16 @@ impl Routed {
             Self { publication: publication.clone(), messages: Vec::new(), copies: 0, bytes: 0, linked_bytes: 0 };
         for message in &publication.messages {
             routed.add(catalog, message.clone());
-            for destination in catalog.linked_from(&message.record.topic) {
+            for Link { destination, is_of_guest } in catalog.linked_from(&message.record.topic) {
                 if !routed.is_too_large() {
                     (routed.copies, routed.bytes) = (routed.copies + 1, routed.bytes + message.record.bytes.len());
                     routed.linked_bytes += message.record.bytes.len();
                     // Nothing looks a message up by its id, so any partition will do.
                     let record = Arc::new(message.record.copied_to(Id::new(Partition(0)), destination.clone()));
-                    routed.add(catalog, Message { record, came_from: None, ..message.clone() });
+                    routed.add(
+                        catalog,
+                        Message { record, came_from: None, is_for_guest: is_of_guest, ..message.clone() },
+                    );
                 }
             }
             if routed.is_too_large() {
@@ -79,8 +82,29 @@ impl Routed {
         self.messages.iter().flat_map(|(_, channels)| channels).find(|channel| id.parse() == Ok(channel.id)).cloned()
     }
 
+    pub fn write_all(all: &[Self], command: &mut Cmd) {
+        for group in all.chunk_by(|one, next| one.plain_write().is_some() && next.plain_write().is_some()) {
+            if group[0].plain_write().is_none() {
+                group[0].write(command);
+                continue;
+            }
+            command.arg("writes").arg(group.len());
+            let records = || group.iter().filter_map(Self::plain_write);
+            records().for_each(|record| _ = command.arg(record.topic.as_str()));
+            records().for_each(|record| _ = command.arg(&record.bytes[..]));
+        }
+    }
+
+    /// Its record, if it only writes to a resource that has no channel or link.
+    fn plain_write(&self) -> Option<&Record> {
+        match (&self.publication.origin, &self.messages[..]) {
+            (Origin::Resource, [(message, _)]) if self.copies == 0 => Some(&message.record),
+            _ => None,
+        }
+    }
+
     /// One that is too large goes as an empty request, which still has the catalog checked.
-    pub fn write(&self, command: &mut Cmd) {
+    fn write(&self, command: &mut Cmd) {
         if !self.is_too_large() {
             match &self.publication.origin {
                 Origin::Caller => &mut *command,
@@ -106,6 +130,7 @@ fn shares_run((first, its_channels): &Addressed, (second, channels): &Addressed)
     let is_same_queue =
         |(one, other): (&Arc<Channel>, &Arc<Channel>)| one.id == other.id && matches!(one.outlet, Outlet::Poll { .. });
     first.record.topic == second.record.topic
+        && first.is_for_guest == second.is_for_guest
         && is_plain(first)
         && is_plain(second)
         && its_channels.len() == channels.len()
@@ -113,7 +138,7 @@ fn shares_run((first, its_channels): &Addressed, (second, channels): &Addressed)
 }
 
 fn write_run(command: &mut Cmd, run: &[Addressed]) {
-    let (Message { record, trail, note, .. }, channels) = &run[0];
+    let (Message { record, trail, note, is_for_guest, .. }, channels) = &run[0];
     let topic = record.topic.as_str();
     if let Some(request) = record.topic.replies_to() {
         command.arg("reply").arg(request.to_string()).arg(&record.json()[..]);
@@ -123,6 +148,9 @@ fn write_run(command: &mut Cmd, run: &[Addressed]) {
     run.iter().for_each(|(message, _)| _ = command.arg(&message.record.bytes[..]));
     if let Some(note) = note {
         command.arg("note").arg(&**note);
+    }
+    if *is_for_guest {
+        command.arg("guest");
     }
     if !channels.is_empty() && record.is_packed() {
         command.arg("json").arg(&record.json()[..]);

@@ -32,6 +32,9 @@ const CALL_COPIES: usize = 4000;
 const CALL_BYTES: usize = 4 << 20;
 /// Leaves time for the save itself within the 250 ms that are promised.
 const SAVE_DELAY: Duration = Duration::from_millis(200);
+/// Frames wait for no fsync, so without a pause many players would make many small calls.
+const LINGER: Duration = Duration::from_millis(1);
+const BUSY_CALL: usize = 8;
 
 static DROPPED: LazyLock<Vec<u8>> = LazyLock::new(|| {
     record::encode(&Change {
@@ -127,7 +130,7 @@ impl Sender {
         self.number += 1;
         let arguments = |command: &mut Cmd| {
             command.arg(&self.session).arg(self.number).arg(&version).arg(&*PENDING).arg(&*DROPPED);
-            routed.iter().for_each(|routed| routed.write(command));
+            Routed::write_all(&routed, command);
         };
         let answer: Option<(Refusals, bool)> =
             self.store.home().run(&script::PUBLISH, arguments).await.inspect_err(|_| {
@@ -165,6 +168,9 @@ impl Sender {
                 }),
             };
             let _ = reply.send(Ok(verdict));
+        }
+        if has_unsaved && routed.len() >= BUSY_CALL && waiting.is_empty() {
+            sleep(LINGER).await;
         }
         Ok(())
     }

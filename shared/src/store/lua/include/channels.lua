@@ -29,19 +29,3 @@ local function count_channel_job(lane, count, bytes)
   local id = channel_of(lane)
   if id then count_in_channel(id, count, bytes) end
 end
-
--- A leased event is stored behind its number, which restores the order of those that come back.
-local NUMBER_WIDTH = 15
-local function event_id(event) return string.sub(event, 8, 43) end
-
--- Moves events whose lease has run out to those that go out next. Returns whether that was all of them.
-local function return_expired(id)
-  local MOST = 2000
-  local expired = redis.call('ZRANGE', due_key(id), '-inf', whole(now_us), 'BYSCORE', 'LIMIT', 0, MOST)
-  for _, event in ipairs(expired) do
-    local number = string.sub(redis.call('HGET', leased_key(id), event) or '0', 1, NUMBER_WIDTH)
-    redis.call('ZADD', returned_key(id), number, event)
-  end
-  call_with(expired, 'ZREM', due_key(id))
-  return #expired < MOST
-end

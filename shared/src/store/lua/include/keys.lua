@@ -38,7 +38,8 @@ local keys = {
   tree = prefix .. 'tree', -- sorted set: those paths, by name
   links = prefix .. 'links', -- sorted set: source and destination, by name
   backlinks = prefix .. 'backlinks', -- sorted set: destination and source, by name
-  recent_writes = prefix .. 'recent_writes', -- hash, in memory only: resource -> the times of its last four writes
+  guest_links = prefix .. 'guest_links', -- set: the links that were made by someone who may not write the source
+  recent_writes = prefix .. 'recent_writes', -- hash, in memory only: resource -> the times of four recent writes
   unsaved = prefix .. 'unsaved', -- set, in memory only: resources whose value is not on disk yet
 }
 
@@ -61,8 +62,8 @@ local sender_key = named('sender:') -- string, by session: a sender's last batch
 local handler_key = named('handler:') -- hash, by handler: max_backlog, dropped; also the channel its consumers join
 local turn_key = named('turn:') -- string, by handler: the token of the consumer that is feeding it
 local channel_key = named('channel:') -- hash, by channel: its limits, how full it is, and its last poll
-local queue_key = named('queue:') -- list, by poll channel: events never handed out, oldest first
-local leased_key = named('leased:') -- hash, by poll channel: id -> number and event, from first lease to removal
+local queue_key = named('queue:') -- list, by poll channel: those of its last poll, then events never handed out
+local leased_key = named('leased:') -- hash, by poll channel: id -> number and event, from its filing to its removal
 local due_key = named('due:') -- sorted set, by poll channel: leased ids, by deadline in microseconds
 local returned_key = named('returned:') -- sorted set, by poll channel: ids whose lease ran out, by number
 local reply_key = named('reply:') -- string, by request: empty until the first reply comes

@@ -1,38 +1,49 @@
 -- Keeps topics' last values. Frames come far too often to save each one, so from its fifth write within a second a
 -- resource's value changes in memory only, and `save.lua` writes whatever it then is to disk a moment later.
 local QUIET_WRITES, WINDOW_MS = 4, 1000
+-- While all of those writes are this recent, a further one need not be noted.
+local SURE_WINDOW_MS = 750
 -- Wide enough that Redis keeps these in a hash table, and not in a list that it must search.
 local TIME_WIDTH = 17
 
+-- Times are padded and the oldest comes first, so they compare as text.
+local function time_text(ms) return string.format('%017d', ms) end
+local written_now, hot_since, sure_since = time_text(now_ms), time_text(now_ms - WINDOW_MS), time_text(now_ms - SURE_WINDOW_MS)
+
 local has_tree = redis.call('EXISTS', keys.nodes) == 1
 local node_kinds, last_values = {}, {}
-local saved_topics, recent_writes = {}, {}
-local written_now = string.format('%017d', now_ms)
+local saved_topics, recent_writes, noted_writes = {}, {}, {}
 
--- A resource that has recent writes needs no further look.
-local function kind_of(topic, is_likely_hot)
-  if has_tree and node_kinds[topic] == nil then
-    recent_writes[topic] = is_likely_hot and redis.call('HGET', keys.recent_writes, topic) or nil
-    node_kinds[topic] = recent_writes[topic] and WRITTEN or redis.call('HGET', keys.nodes, topic)
+-- For the topics between these arguments. One that has recent writes is a resource, and needs no further look.
+local function look_for_recent_writes(first, last)
+  for index, times in ipairs(redis.call('HMGET', keys.recent_writes, unpack(ARGV, first, last))) do
+    local topic = ARGV[first + index - 1]
+    if times then recent_writes[topic], node_kinds[topic] = times, WRITTEN end
   end
+end
+
+local function kind_of(topic)
+  if has_tree and node_kinds[topic] == nil then node_kinds[topic] = redis.call('HGET', keys.nodes, topic) end
   return node_kinds[topic]
 end
 
 -- Notes a write, and tells whether it is one too many to save at once.
 local function is_hot(topic)
-  local times = recent_writes[topic] or redis.call('HGET', keys.recent_writes, topic)
+  local times = noted_writes[topic] or recent_writes[topic] or redis.call('HGET', keys.recent_writes, topic)
     or string.rep('0', QUIET_WRITES * TIME_WIDTH)
-  recent_writes[topic] = string.sub(times, TIME_WIDTH + 1) .. written_now
-  return now_ms - string.sub(times, 1, TIME_WIDTH) < WINDOW_MS
+  if times > sure_since then return true end
+  noted_writes[topic] = string.sub(times, TIME_WIDTH + 1) .. written_now
+  return times > hot_since
 end
 
 local function set_last_value(topic, record)
+  local kind = kind_of(topic)
   last_values[topic] = record
-  if kind_of(topic) == BLANK then
+  if kind == BLANK then
     redis.call('HSET', keys.nodes, topic, WRITTEN)
     node_kinds[topic] = WRITTEN
   end
-  if not (is_resource(kind_of(topic)) and is_hot(topic)) then saved_topics[topic] = true end
+  if not (is_resource(kind) and is_hot(topic)) then saved_topics[topic] = true end
 end
 
 -- Returns whether it saved any, and whether any wait to be saved.
@@ -47,10 +58,10 @@ local function write_last_values()
       unsaved_names[#unsaved_names + 1] = topic
     end
   end
-  for topic, packed in pairs(recent_writes) do times[#times + 1], times[#times + 2] = topic, packed end
+  for topic, packed in pairs(noted_writes) do times[#times + 1], times[#times + 2] = topic, packed end
   call_with(saved, 'HSET', keys.last_values)
   call_with(names, 'ZADD', keys.topics)
-  if #times > 0 then
+  if #times + #unsaved > 0 then
     in_memory_only(function()
       call_with(times, 'HSET', keys.recent_writes)
       call_with(unsaved, 'HSET', keys.last_values)

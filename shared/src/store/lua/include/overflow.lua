@@ -1,5 +1,10 @@
 -- Makes room in a channel that drops its oldest. What is leased or in flight stays, and so does the newest event.
 
+local function count_dropped(id, count)
+  redis.call('HINCRBY', channel_key(id), 'dropped', count)
+  redis.call('HINCRBY', keys.totals, 'dropped', count)
+end
+
 local function drop_event(channel)
   local returned = redis.call('ZPOPMIN', returned_key(channel.id))[1]
   if returned then
@@ -26,7 +31,10 @@ local function drop_oldest(channel, is_over, cancelled_change)
   -- A channel that was made much smaller shrinks over several calls.
   local MOST_DROPPED = 5000
   local dropped = 0
-  if not channel.lane and is_over(channel, channel.depth, channel.bytes) then return_expired(channel.id) end
+  if not channel.lane and is_over(channel, channel.depth, channel.bytes) then
+    file_front(channel.id)
+    return_expired(channel.id)
+  end
   while dropped < MOST_DROPPED and is_over(channel, channel.depth, channel.bytes) do
     local bytes
     if channel.lane then bytes = drop_job(channel, cancelled_change) else bytes = drop_event(channel) end
@@ -34,8 +42,5 @@ local function drop_oldest(channel, is_over, cancelled_change)
     channel.depth, channel.bytes, dropped = channel.depth - 1, channel.bytes - bytes, dropped + 1
     if not channel.lane then count_in_channel(channel.id, -1, -bytes) end
   end
-  if dropped > 0 then
-    redis.call('HINCRBY', channel_key(channel.id), 'dropped', dropped)
-    redis.call('HINCRBY', keys.totals, 'dropped', dropped)
-  end
+  if dropped > 0 then count_dropped(channel.id, dropped) end
 end
