@@ -17,10 +17,10 @@ impl Server {
 impl Redis {
     /// Three primaries, then `replicas` for each. Relayer has an ACL user, and is told of only one node.
     pub async fn cluster(replicas: usize, has_tls: bool) -> Self {
-        Self::cluster_on("127.0.0.1", replicas, has_tls).await
+        Self::cluster_on("", replicas, has_tls).await
     }
 
-    /// Its nodes tell clients, but not each other, that they are on `host`.
+    /// Its nodes tell clients, but not each other, that they are on `host`, unless that is empty.
     pub async fn cluster_on(host: &str, replicas: usize, has_tls: bool) -> Self {
         let (mut servers, mut buses) = (Vec::new(), Vec::new());
         let patience = if replicas > 0 { "2500" } else { "15000" };
@@ -45,7 +45,7 @@ impl Redis {
             until("the replica knows its primary", async || follow().is_ok()).await;
         }
         let scheme = if has_tls { "rediss" } else { "redis" };
-        let relayer_url = format!("{scheme}+cluster://{LOGIN}{host}:{}", servers[0].public_port);
+        let relayer_url = format!("{scheme}+cluster://{LOGIN}127.0.0.1:{}", servers[0].public_port);
         let redis = Self { servers, sentinels: Vec::new(), relayer_url, home: HOME };
         redis.is_whole().await;
         redis

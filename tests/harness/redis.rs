@@ -59,6 +59,10 @@ impl Redis {
         let listener =
             self.spawn(LISTENER, &[&["--listen", &address, "--beacon-tcp", &beacon, "--mpss", &mpss], flags].concat());
         listener.prints("listening").await;
+        // On a busy machine, its first connections to so many servers can time out.
+        if self.servers.len() > 1 && !flags.contains(&"--tls-cert") {
+            api.is_ready().await;
+        }
         (listener, api)
     }
 
