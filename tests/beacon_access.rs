@@ -43,7 +43,7 @@ async fn each_verb_needs_its_permission_on_its_path() {
 }
 
 #[tokio::test]
-async fn a_full_channel_behind_a_link_holds_up_writers_only_if_one_of_them_made_the_link() {
+async fn a_link_holds_up_writers_only_if_one_of_them_made_it() {
     let config = File::with(
         "token = 'admin'\n[[users]]\nname = 'ann'\ntoken = 'ann'\nread = '#'\nwrite = 'ann/#'\ncreate = 'ann/#'",
     );
@@ -62,7 +62,20 @@ async fn a_full_channel_behind_a_link_holds_up_writers_only_if_one_of_them_made_
     assert_eq!(of_ann.channel_with_depth("slot", 1).await["dropped"], 2);
     assert_eq!((ann.get("ann/far").await, ann.status("PUT", "ann/near", 3).await), (2.into(), 429));
 
-    admin.ok("LINK", "ann/far", Beacon::path("news")).await;
+    let all = of_admin.channel("#", "all", json!({"capacity": 3})).await;
+    of_admin.publish_all("news", 0..2).await;
+    assert_eq!(of_admin.channel_with_depth("all", 3).await["dropped"], 3);
+    of_admin.delete(&all).await.ok();
+
+    for number in 0..20 {
+        ann.ok("CREATE", &format!("ann/{number}"), NIL).await;
+        ann.ok("LINK", &format!("ann/{number}"), Beacon::path("ann/near")).await;
+    }
+    admin.ok("PUT", "news", vec![0u8; 1_000_000]).await;
+    assert_eq!(ann.get("ann/near").await, 1.into());
+
+    admin.ok("LINK", "ann/near", Beacon::path("news")).await;
+    admin.ok("LINK", "ann/far", Beacon::path("ann/near")).await;
     assert_eq!(admin.status("PUT", "news", 4).await, 429);
     assert_eq!(numbers(&of_ann.events(&slot).await), [0]);
 }

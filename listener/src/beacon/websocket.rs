@@ -22,7 +22,8 @@ const LONGEST_HEADER: usize = 10;
 pub struct WebSocket {
     socket: Metered<Socket>,
     frames: Frames<Fragments>,
-    pongs: Vec<u8>,
+    /// The latest that has no answer yet. The protocol lets earlier ones go without.
+    ping: Option<Vec<u8>>,
     /// The code that the client closed with, which it expects back.
     close_code: Vec<u8>,
 }
@@ -102,7 +103,7 @@ fn write_frame(output: &mut Vec<u8>, opcode: OpCode, payload: &[u8]) {
 }
 
 /// Reads frames that [`Fragments`] has measured as one.
-fn join(mut frames: &[u8], pongs: &mut Vec<u8>, close_code: &mut Vec<u8>) -> Incoming {
+fn join(mut frames: &[u8], ping: &mut Option<Vec<u8>>, close_code: &mut Vec<u8>) -> Incoming {
     let (mut kind, mut message) = (None, Vec::with_capacity(frames.len()));
     while let Ok(Some(frame)) = Frame::split(&mut frames) {
         match frame.header.opcode {
@@ -110,7 +111,7 @@ fn join(mut frames: &[u8], pongs: &mut Vec<u8>, close_code: &mut Vec<u8>) -> Inc
                 kind.get_or_insert(data);
                 frame.unmask_onto(&mut message);
             }
-            OpCode::Control(Control::Ping) => write_frame(pongs, OpCode::Control(Control::Pong), &frame.payload()),
+            OpCode::Control(Control::Ping) => *ping = Some(frame.payload()),
             OpCode::Control(Control::Close) => {
                 close_code.extend(frame.payload().get(..2).unwrap_or_default());
                 return Incoming::Closed;
@@ -129,7 +130,7 @@ impl WebSocket {
     /// `early` is what came behind the upgrade request.
     pub fn new(socket: Metered<Socket>, early: &[u8]) -> Self {
         let frames = Frames::new(Fragments::default()).starting_with(early);
-        Self { socket, frames, pongs: Vec::new(), close_code: Vec::new() }
+        Self { socket, frames, ping: None, close_code: Vec::new() }
     }
 }
 
@@ -140,15 +141,17 @@ impl Transport for WebSocket {
 
     async fn receive(&mut self) -> Incoming {
         match self.frames.next(&mut self.socket).await {
-            Ok(Some(frames)) => join(&frames, &mut self.pongs, &mut self.close_code),
+            Ok(Some(frames)) => join(&frames, &mut self.ping, &mut self.close_code),
             Ok(None) => Incoming::Closed,
             Err(fault) => Incoming::Broken(fault),
         }
     }
 
     async fn send(&mut self, messages: &[Vec<u8>]) -> bool {
-        let mut output = std::mem::take(&mut self.pongs);
-        output.reserve(messages.iter().map(|message| LONGEST_HEADER + message.len()).sum());
+        let mut output = Vec::with_capacity(messages.iter().map(|message| LONGEST_HEADER + message.len()).sum());
+        if let Some(ping) = self.ping.take() {
+            write_frame(&mut output, OpCode::Control(Control::Pong), &ping);
+        }
         messages.iter().for_each(|message| write_frame(&mut output, OpCode::Data(Data::Binary), message));
         output.is_empty() || self.socket.stream.send(&output).await
     }
@@ -199,11 +202,11 @@ mod tests {
             parts in prop::collection::vec((prop::collection::vec(any::<u8>(), 0..200), any::<[u8; 4]>(), any::<bool>()), 1..5),
             step in 1..300usize,
         ) {
-            let (mut bytes, mut expected_pongs) = (Vec::new(), Vec::new());
+            let (mut bytes, mut last_ping) = (Vec::new(), None);
             for (place, (part, mask, is_pinged)) in parts.iter().enumerate() {
                 if *is_pinged && place > 0 {
                     bytes.extend(masked(frame::Frame::ping(mask.to_vec()), *mask));
-                    expected_pongs.extend([&[0x8a, 4], &mask[..]].concat());
+                    last_ping = Some(mask.to_vec());
                 }
                 let kind = OpCode::Data(if place == 0 { Data::Binary } else { Data::Continue });
                 bytes.extend(masked(frame::Frame::message(part.clone(), kind, place + 1 == parts.len()), *mask));
@@ -213,15 +216,15 @@ mod tests {
                 prop_assert_eq!(fragments.measure(&bytes[..arrived]), Ok(None));
             }
             prop_assert_eq!(fragments.measure(&bytes.repeat(2)), Ok(Some(bytes.len())));
-            let (mut pongs, whole) = (Vec::new(), Vec::from_iter(parts.into_iter().flat_map(|(part, ..)| part)));
-            prop_assert!(matches!(join(&bytes, &mut pongs, &mut Vec::new()), Incoming::Message(message) if message == whole));
-            prop_assert_eq!(pongs, expected_pongs);
+            let (mut ping, whole) = (None, Vec::from_iter(parts.into_iter().flat_map(|(part, ..)| part)));
+            prop_assert!(matches!(join(&bytes, &mut ping, &mut Vec::new()), Incoming::Message(message) if message == whole));
+            prop_assert_eq!(ping, last_ping);
         }
 
         #[test]
         fn any_bytes_are_measured_or_refused(bytes in prop::collection::vec(prop_oneof![any::<u8>(), 0x80..0x8bu8, Just(0xff)], 0..24)) {
             if let Ok(Some(length)) = Fragments::default().measure(&bytes) {
-                prop_assert!(!matches!(join(&bytes[..length], &mut Vec::new(), &mut Vec::new()), Incoming::Broken(_)));
+                prop_assert!(!matches!(join(&bytes[..length], &mut None, &mut Vec::new()), Incoming::Broken(_)));
             }
         }
     }

@@ -1,4 +1,4 @@
-//! While one batch is with Redis the next gathers, so one fsync serves many callers and nobody waits for a timer.
+//! While one batch is with Redis the next gathers, so one fsync serves many callers.
 
 use tokio::sync::{mpsc, oneshot};
 

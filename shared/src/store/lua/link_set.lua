@@ -29,8 +29,9 @@ end
 if links then
   local kinds = redis.call('HMGET', keys.nodes, source, destination)
   if not (is_resource(kinds[1]) and is_resource(kinds[2])) then return 'missing' end
-  if exists then return 'done' end
-  if redis.call('ZCARD', keys.links) >= MOST_LINKS then return 'too_many' end
+  -- A writer of the source who repeats a guest's link makes it their own.
+  if exists and (verb == 'guest' or redis.call('SREM', keys.guest_links, pair) == 0) then return 'done' end
+  if not exists and redis.call('ZCARD', keys.links) >= MOST_LINKS then return 'too_many' end
   if leads_to_source() then return 'cycle' end
   redis.call('ZADD', keys.links, 0, pair)
   redis.call('ZADD', keys.backlinks, 0, reversed)

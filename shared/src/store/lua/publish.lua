@@ -36,7 +36,7 @@ local function add_route(request, run, channel, route)
     need.count, need.bytes, request.needs[channel] = need.count + route.count, need.bytes + route.bytes, need
   end
   request.copies, request.bytes = request.copies + route.count, request.bytes + route.bytes
-  route.channel, route.may_be_dropped = channel, run.is_for_guest and not channel.drops
+  route.channel, route.is_for_guest = channel, run.is_for_guest
   request.routes[#request.routes + 1] = route
 end
 
@@ -121,12 +121,15 @@ end
 
 local jobs, must_be_saved = {}, false
 
-local function follow(route)
+-- `need` is the room that the request has been promised and has yet to take, which a guest must leave.
+local function follow(route, need)
   local channel, count, bytes = route.channel, route.count, route.bytes
-  if route.may_be_dropped and is_over(channel, channel.depth + count, channel.bytes + bytes) then
+  if not route.is_for_guest then
+    need.count, need.bytes = need.count - count, need.bytes - bytes
+  elseif not channel.drops and is_over(channel, channel.depth + need.count + count, channel.bytes + need.bytes + bytes) then
     return count_dropped(channel.id, count)
   end
-  channel.depth, channel.bytes = channel.depth + count, channel.bytes + bytes
+channel.depth, channel.bytes = channel.depth + count, channel.bytes + bytes
   count_in_channel(channel.id, count, bytes)
   if route.job then
     jobs[#jobs + 1], channel.lane = route.job, route.job.lane
@@ -143,7 +146,7 @@ local function accept(request)
     set_last_value(run.topic, ARGV[run.last])
     for index = run.first, is_watched and run.last or 0 do add_live(run.topic, run.note, ARGV[index]) end
   end
-  for _, route in ipairs(request.routes) do follow(route) end
+  for _, route in ipairs(request.routes) do follow(route, request.needs[route.channel] or { count = 0, bytes = 0 }) end
   if request.replies then keep_first_replies(request.replies) end
   if request.awaited then redis.call('SET', reply_key(request.awaited), '', 'PX', request.awaited_ms) end
   if request.key then remember_use(request.key, request.fingerprint, request.answer) end

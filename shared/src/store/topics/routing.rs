@@ -25,16 +25,29 @@ pub(super) struct Routed {
     pub copies: usize,
     pub bytes: usize,
     linked_bytes: usize,
+    /// With their copies it would have been too large.
+    pub leaves_guests_out: bool,
 }
 
 impl Routed {
-    pub fn new(catalog: &Catalog, publication: Arc<Publication>) -> Self {
-        let mut routed =
-            Self { publication: publication.clone(), messages: Vec::new(), copies: 0, bytes: 0, linked_bytes: 0 };
+    pub fn new(catalog: &Catalog, publication: &Arc<Publication>) -> Self {
+        let whole = Self::down_links(catalog, publication, false);
+        if whole.is_too_large() { Self::down_links(catalog, publication, true) } else { whole }
+    }
+
+    fn down_links(catalog: &Catalog, publication: &Arc<Publication>, leaves_guests_out: bool) -> Self {
+        let mut routed = Self {
+            publication: publication.clone(),
+            messages: Vec::new(),
+            copies: 0,
+            bytes: 0,
+            linked_bytes: 0,
+            leaves_guests_out,
+        };
         for message in &publication.messages {
             routed.add(catalog, message.clone());
             for Link { destination, is_of_guest } in catalog.linked_from(&message.record.topic) {
-                if !routed.is_too_large() {
+                if !(routed.is_too_large() || is_of_guest && leaves_guests_out) {
                     (routed.copies, routed.bytes) = (routed.copies + 1, routed.bytes + message.record.bytes.len());
                     routed.linked_bytes += message.record.bytes.len();
                     // Nothing looks a message up by its id, so any partition will do.
@@ -74,8 +87,10 @@ impl Routed {
 
     /// Whether it has more for this channel than that could ever hold.
     pub fn overwhelms(&self, channel: &Channel) -> bool {
-        self.messages.iter().filter(|(_, channels)| channels.iter().any(|other| other.id == channel.id)).count() as u64
-            > channel.capacity
+        let needs_it = |(message, channels): &&Addressed| {
+            !message.is_for_guest && channels.iter().any(|other| other.id == channel.id)
+        };
+        self.messages.iter().filter(needs_it).count() as u64 > channel.capacity
     }
 
     pub fn channel(&self, id: &str) -> Option<Arc<Channel>> {

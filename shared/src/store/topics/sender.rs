@@ -46,6 +46,10 @@ static DROPPED: LazyLock<Vec<u8>> = LazyLock::new(|| {
 static PUBLISHED: LazyLock<Counter> =
     LazyLock::new(|| metrics::register("published_events", "Events that this process published", Counter::default()));
 
+static WITHOUT_GUESTS: LazyLock<Counter> = LazyLock::new(|| {
+    metrics::register("writes_without_guests", "Writes too large to go down guests' links", Counter::default())
+});
+
 pub(super) struct Sender {
     store: Store,
     session: String,
@@ -63,6 +67,7 @@ type Waiting = VecDeque<(Arc<Publication>, Reply<Verdict>)>;
 impl Sender {
     pub fn new(store: Store) -> Self {
         LazyLock::force(&PUBLISHED);
+        LazyLock::force(&WITHOUT_GUESTS);
         Self {
             store,
             session: random_token(),
@@ -155,6 +160,7 @@ impl Sender {
                 None if routed.is_too_large() => Err(PublishError::TooManyCopies),
                 None => {
                     PUBLISHED.inc_by(publication.messages.len() as u64);
+                    WITHOUT_GUESTS.inc_by(routed.leaves_guests_out.into());
                     Ok(())
                 }
                 Some((_, reason, first_use)) if reason == "repeat" => {
@@ -179,7 +185,7 @@ impl Sender {
 fn route_some(catalog: &Catalog, waiting: &Waiting) -> (String, Vec<Routed>) {
     let (mut routed, mut copies, mut bytes) = (Vec::new(), 0, 0);
     for (publication, _) in waiting {
-        let next = Routed::new(catalog, publication.clone());
+        let next = Routed::new(catalog, publication);
         (copies, bytes) = (copies + next.copies, bytes + next.bytes);
         routed.push(next);
         if copies >= CALL_COPIES || bytes >= CALL_BYTES {
