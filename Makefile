@@ -47,7 +47,7 @@ dist:
 	@scripts/dist.sh $(RELEASE) dist
 
 SEED ?= 1
-SECONDS_EACH ?= 420
+SECONDS_EACH ?= 600
 RATE ?= 450
 chaos:
 	@scripts/install.sh cc cargo libssl redis-server mongod ps

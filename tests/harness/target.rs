@@ -6,7 +6,7 @@ use std::{
 };
 
 use bytes::Bytes;
-use http::{HeaderMap, Request, Response};
+use http::{HeaderMap, HeaderValue, Request, Response};
 use http_body_util::{BodyExt, Full, StreamBody, combinators::BoxBody};
 use hyper::{
     body::{Frame, Incoming},
@@ -186,9 +186,12 @@ async fn serve(socket: TcpListener, tls: Option<TlsAcceptor>, state: Arc<State>)
 
 async fn answer(request: Request<Incoming>, state: Arc<State>) -> anyhow::Result<Response<BoxBody<Bytes, Infallible>>> {
     let (head, body) = request.into_parts();
-    let body = body.collect().await?.to_bytes();
+    // Copies, or each request that is kept would hold on to a whole read buffer.
+    let body = Bytes::copy_from_slice(&body.collect().await?.to_bytes());
+    let mut headers = head.headers;
+    headers.values_mut().for_each(|value| *value = HeaderValue::from_bytes(value.as_bytes()).unwrap());
     let (method, uri) = (head.method.to_string(), head.uri.to_string());
-    let mut received = Received { method, uri, headers: head.headers, body, at: Instant::now(), attempt: 0 };
+    let mut received = Received { method, uri, headers, body, at: Instant::now(), attempt: 0 };
     {
         let (all, attempts) = &mut *state.received.lock().unwrap();
         received.attempt = *attempts.entry(received.id().to_owned()).and_modify(|count| *count += 1).or_insert(1);
