@@ -32,9 +32,11 @@ pub(super) fn is_migrating(error: &redis::RedisError) -> bool {
 impl From<redis::RedisError> for StoreError {
     fn from(error: redis::RedisError) -> Self {
         let is_refusal = error.kind() == redis::ErrorKind::AuthenticationFailed
-            || matches!(error.code(), Some("NOAUTH" | "WRONGPASS" | "NOPERM"));
+            || matches!(error.code(), Some("NOAUTH" | "WRONGPASS"));
         if is_refusal {
             Self::Unfit(format!("it refused the user or password of --redis-url ({error})"))
+        } else if error.code() == Some("NOPERM") {
+            Self::Unfit(format!("the user of --redis-url needs `~<namespace>:* &<namespace>:* +@all` ({error})"))
         } else if is_migrating(&error) {
             let slot = error.detail().and_then(|detail| detail.split(' ').next()).unwrap_or_default();
             Self::Away(format!(

@@ -37,7 +37,9 @@ pub async fn check(
         )));
     }
     if field("cluster_enabled") == "1" && !matches!(deployment.topology, Topology::Cluster(_)) {
-        return Err(StoreError::Unfit("it is a Cluster node; start --redis-url with redis+cluster://".to_owned()));
+        return Err(StoreError::Unfit(
+            "it is a Cluster node; start --redis-url with redis+cluster://, or rediss+cluster:// for TLS".to_owned(),
+        ));
     }
 
     if field("role") == "slave" {

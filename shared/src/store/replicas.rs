@@ -61,7 +61,12 @@ impl Replicas {
     /// Returns once enough replicas have all that the primary had when this was called, or else with an inner error.
     pub async fn confirm(&self, prefix: &str) -> RedisResult<Result<(), StoreError>> {
         let needed = self.needed();
-        let Some(mut connection) = self.connection.clone().filter(|_| needed > 0) else { return Ok(Ok(())) };
+        let Some(mut connection) = self.connection.clone().filter(|_| needed > 0) else {
+            if self.are_behind.swap(false, Relaxed) {
+                tracing::warn!("accepting work again, with no replica");
+            }
+            return Ok(Ok(()));
+        };
         let patience = if self.are_behind() { PATIENCE_WHEN_BEHIND } else { self.patience }.as_millis() as u64;
         let mut commands = redis::pipe();
         commands.add_command(script::replicate(prefix)).ignore().cmd("WAIT").arg(needed).arg(patience);
