@@ -118,20 +118,25 @@ async fn a_websocket_may_ping_send_in_fragments_and_close() {
     let fragment = |bytes: &[u8], kind, is_last| {
         Message::Frame(frame::Frame::message(bytes.to_vec(), OpCode::Data(kind), is_last))
     };
-    for message in [
-        Message::Ping("alone".into()),
-        fragment(&request[..5], Data::Binary, false),
-        Message::Ping("between".into()),
-        fragment(&request[5..], Data::Continue, true),
+    for (ping, part) in [
+        ("alone", fragment(&request[..5], Data::Binary, false)),
+        ("between", fragment(&request[5..], Data::Continue, true)),
     ] {
-        client.socket.send(message).await.unwrap();
+        client.socket.send(Message::Ping(ping.into())).await.unwrap();
+        assert_eq!(client.receive_bytes().await, ping.as_bytes());
+        client.socket.send(part).await.unwrap();
     }
-    assert_eq!([client.receive_bytes().await, client.receive_bytes().await], [&b"alone"[..], b"between"]);
     assert_eq!(client.receive().await["RNUM"], 201.into());
     assert_eq!(client.get("r").await, vec![9u8; 70_000].into());
 
-    let farewell = Some(CloseFrame { code: CloseCode::Away, reason: "".into() });
+    let farewell = Some(CloseFrame { code: CloseCode::Library(4001), reason: "".into() });
     client.socket.close(farewell.clone()).await.unwrap();
+    assert_eq!(client.socket.next().await.unwrap().unwrap(), Message::Close(farewell));
+
+    let mut client = system.api.beacon().await;
+    client.socket.send(fragment(b"stray", Data::Continue, true)).await.unwrap();
+    assert_eq!(client.receive().await["RNUM"], 400.into());
+    let farewell = Some(CloseFrame { code: CloseCode::Protocol, reason: "".into() });
     assert_eq!(client.socket.next().await.unwrap().unwrap(), Message::Close(farewell));
 }
 

@@ -81,6 +81,35 @@ async fn a_link_holds_up_writers_only_if_one_of_them_made_it() {
 }
 
 #[tokio::test]
+async fn links_are_listed_to_those_who_may_remove_them() {
+    let config = File::with("token = 'admin'\n[[users]]\nname = 'ann'\ntoken = 'ann'\nread = '#'\nwrite = 'ann/#'");
+    let system = System::with(&["--config", config.path()], &[]).await;
+    let (mut admin, mut ann) =
+        (system.api.with_token("admin").beacon().await, system.api.with_token("ann").beacon().await);
+    for path in ["news", "newsroom", "ann/copy"] {
+        admin.ok("CREATE", path, NIL).await;
+    }
+    ann.ok("LINK", "ann/copy", Beacon::path("news")).await;
+    admin.ok("LINK", "newsroom", Beacon::path("news")).await;
+    let links = async |client: &mut Beacon, path| {
+        let Pack::Map(mut request) = client.request(0, "LIST", path, NIL) else { unreachable!() };
+        request.push(("META".into(), Beacon::map([("LINKS", true.into())])));
+        client.exchange(Pack::Map(request)).await["PAYL"].as_array().unwrap().clone()
+    };
+    let link = |is_guest: bool, destination| {
+        Beacon::map([
+            ("GUEST", is_guest.into()),
+            ("SOURCE", Beacon::path("news")),
+            ("DESTINATION", Beacon::path(destination)),
+        ])
+    };
+    assert_eq!(links(&mut admin, "news").await, [link(true, "ann/copy"), link(false, "newsroom")]);
+    assert_eq!(links(&mut admin, "ann").await, [link(true, "ann/copy")]);
+    assert_eq!(links(&mut admin, "new").await, []);
+    assert_eq!(links(&mut ann, "").await, [link(true, "ann/copy")]);
+}
+
+#[tokio::test]
 async fn pages_of_other_sites_connect_in_shared_mode_or_when_allowed() {
     let system = System::with(&["--allow-origin", "https://Friend.test/page"], &[]).await;
     let from = |origin| [("origin", origin), ("sec-fetch-site", "cross-site")];

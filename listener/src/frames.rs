@@ -16,10 +16,15 @@ const READ_BYTES: usize = 4096;
 pub trait Framing {
     /// The length of the first message, if all of it is there. Until it is, each call has more of the same bytes.
     fn measure(&mut self, bytes: &[u8]) -> Result<Option<usize>, String>;
+
+    /// Whether something inside an unfinished message cannot wait for its end. [`Frames::next`] then gives no bytes.
+    fn interrupts(&self) -> bool {
+        false
+    }
 }
 
 pub struct Frames<F> {
-    framing: F,
+    pub framing: F,
     buffer: BytesMut,
     deadline: Option<Instant>,
 }
@@ -66,7 +71,7 @@ impl<F: Framing> Frames<F> {
         loop {
             let message = self.buffered()?;
             stream.set_unfinished(self.buffer.len());
-            if let Some(message) = message {
+            if let Some(message) = message.or_else(|| self.framing.interrupts().then(Bytes::new)) {
                 return Ok(Some(message));
             }
             let has_begun = !self.buffer.trim_ascii().is_empty();

@@ -1,7 +1,7 @@
 use std::collections::BTreeMap;
 
 use relayer_shared::{
-    msgpack::{NIL, Writer},
+    msgpack::{FALSE, NIL, TRUE, Writer},
     pubsub::{Topic, TopicFilter},
 };
 
@@ -34,6 +34,32 @@ pub async fn list(Target { app, user, path }: &Target<'_>, is_recursive: bool) -
     }
     let mut writer = Writer(Vec::new());
     root.write(&mut writer, if is_recursive { usize::MAX } else { 1 });
+    Ok(Response::with(writer.0))
+}
+
+/// The links with an end at or below the path, as far as the user may remove them.
+pub async fn links(Target { app, user, path }: &Target<'_>) -> Answer {
+    app.store.refresh_catalog().await?;
+    let catalog = app.store.catalog();
+    let is_inside = |end: &Topic| {
+        let rest = path.as_ref().map_or(Some(""), |path| end.as_str().strip_prefix(path.as_str()));
+        rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+    };
+    let is_shown = |ends: [&Topic; 2]| {
+        ends.into_iter().any(is_inside) && ends.iter().any(|end| user.topics.write.has(end.as_str()))
+    };
+    let mut links: Vec<_> = catalog.links().filter(|(source, link)| is_shown([source, &link.destination])).collect();
+    links.sort_by_key(|(source, link)| (source.as_str(), link.destination.as_str()));
+
+    let mut writer = Writer(Vec::new());
+    writer.array(links.len());
+    for (source, link) in links {
+        writer.map(3).text("GUEST").raw(if link.is_of_guest { TRUE } else { FALSE });
+        for (name, end) in [("SOURCE", source), ("DESTINATION", &link.destination)] {
+            writer.text(name).array(end.as_str().split('/').count());
+            end.as_str().split('/').for_each(|segment| _ = writer.text(segment));
+        }
+    }
     Ok(Response::with(writer.0))
 }
 

@@ -72,10 +72,10 @@ impl<'a> Request<'a> {
             .map(|key| field(self.auth, key).and_then(msgpack::text).map(str::trim).filter(|text| !text.is_empty()))
     }
 
-    pub fn is_recursive(&self) -> bool {
-        const TRUE: &[u8] = &[0xc3];
-        !field(self.meta, "NONRECURSIVE").is_some_and(|flag| {
-            flag == TRUE || msgpack::text(flag).is_some_and(|text| text.eq_ignore_ascii_case("true"))
+    /// Whether META has it as true.
+    pub fn has_flag(&self, name: &str) -> bool {
+        field(self.meta, name).is_some_and(|flag| {
+            flag == msgpack::TRUE || msgpack::text(flag).is_some_and(|text| text.eq_ignore_ascii_case("true"))
         })
     }
 }
@@ -154,7 +154,7 @@ mod tests {
         fn any_bytes_as_a_field_are_read_or_refused(bytes in prop::collection::vec(prop_oneof![any::<u8>(), 0x80..0xa4u8, 0x24..0x31u8], 0..9)) {
             let message = encoded(&[verb(), ("AUTH", bytes.clone()), ("META", bytes.clone()), ("PATH", bytes.clone())]);
             if let Ok(request) = Request::decode(&message) {
-                prop_assert!(request.is_recursive() && request.credentials() == [None, None]);
+                prop_assert!(!request.has_flag("NONRECURSIVE") && request.credentials() == [None, None]);
                 prop_assert!(path(request.path).ok().flatten().is_none_or(|topic| !topic.as_str().contains(['+', '#'])));
             }
         }

@@ -8,6 +8,7 @@ use relayer_shared::{msgpack::NIL, pubsub::Topic};
 use tokio::time::Instant;
 
 use super::{
+    listing,
     request::{self, Request},
     response::{Refusal, Response},
     streams::Streams,
@@ -152,7 +153,8 @@ impl Session {
             "CREATE" => verbs::create(&target?, false).await,
             "MKDIR" => verbs::create(&target?, true).await,
             "DELETE" => verbs::delete(&target?).await,
-            "LIST" => super::listing::list(&target?, request.is_recursive()).await,
+            "LIST" if request.has_flag("LINKS") => listing::links(&target?).await,
+            "LIST" => listing::list(&target?, !request.has_flag("NONRECURSIVE")).await,
             "GET" => verbs::get(&target?).await,
             "STREAM" => self.streams.start(&target?, request.id, &mut self.unsent).await,
             "STOP" => self.streams.stop(target?.path, request.id),

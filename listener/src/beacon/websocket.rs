@@ -6,7 +6,7 @@ use std::io::Cursor;
 use tokio::io::AsyncWriteExt;
 use tokio_tungstenite::tungstenite::protocol::frame::{
     FrameHeader,
-    coding::{Control, Data, OpCode},
+    coding::{CloseCode, Control, Data, OpCode},
 };
 
 use super::transport::{Incoming, Transport};
@@ -22,10 +22,7 @@ const LONGEST_HEADER: usize = 10;
 pub struct WebSocket {
     socket: Metered<Socket>,
     frames: Frames<Fragments>,
-    /// The latest that has no answer yet. The protocol lets earlier ones go without.
-    ping: Option<Vec<u8>>,
-    /// The code that the client closed with, which it expects back.
-    close_code: Vec<u8>,
+    close_code: CloseCode,
 }
 
 /// Measures a message with all its fragments, and with any pings between them.
@@ -33,6 +30,8 @@ pub struct WebSocket {
 struct Fragments {
     /// Of the frames that are whole, none of which ended the message.
     measured: usize,
+    /// The latest that has no answer yet. The protocol lets earlier ones go without.
+    ping: Option<Vec<u8>>,
 }
 
 struct Frame<'a> {
@@ -80,8 +79,11 @@ impl<'a> Frame<'a> {
 impl Framing for Fragments {
     fn measure(&mut self, bytes: &[u8]) -> Result<Option<usize>, String> {
         let mut rest = &bytes[self.measured..];
-        while let Some(Frame { header, .. }) = Frame::split(&mut rest)? {
-            let has_begun = self.measured > 0;
+        while let Some(frame) = Frame::split(&mut rest)? {
+            let (header, has_begun) = (&frame.header, self.measured > 0);
+            if header.opcode == OpCode::Control(Control::Ping) {
+                self.ping = Some(frame.payload());
+            }
             let is_last = match header.opcode {
                 OpCode::Control(control) => !has_begun || control == Control::Close,
                 OpCode::Data(kind) if (kind == Data::Continue) == has_begun => header.is_final,
@@ -94,6 +96,10 @@ impl Framing for Fragments {
         }
         Ok(None)
     }
+
+    fn interrupts(&self) -> bool {
+        self.ping.is_some()
+    }
 }
 
 fn write_frame(output: &mut Vec<u8>, opcode: OpCode, payload: &[u8]) {
@@ -103,7 +109,7 @@ fn write_frame(output: &mut Vec<u8>, opcode: OpCode, payload: &[u8]) {
 }
 
 /// Reads frames that [`Fragments`] has measured as one.
-fn join(mut frames: &[u8], ping: &mut Option<Vec<u8>>, close_code: &mut Vec<u8>) -> Incoming {
+fn join(mut frames: &[u8], close_code: &mut CloseCode) -> Incoming {
     let (mut kind, mut message) = (None, Vec::with_capacity(frames.len()));
     while let Ok(Some(frame)) = Frame::split(&mut frames) {
         match frame.header.opcode {
@@ -111,9 +117,11 @@ fn join(mut frames: &[u8], ping: &mut Option<Vec<u8>>, close_code: &mut Vec<u8>)
                 kind.get_or_insert(data);
                 frame.unmask_onto(&mut message);
             }
-            OpCode::Control(Control::Ping) => *ping = Some(frame.payload()),
+
             OpCode::Control(Control::Close) => {
-                close_code.extend(frame.payload().get(..2).unwrap_or_default());
+                let given =
+                    frame.payload().first_chunk().map_or(CloseCode::Normal, |code| u16::from_be_bytes(*code).into());
+                *close_code = if given.is_allowed() { given } else { CloseCode::Protocol };
                 return Incoming::Closed;
             }
             OpCode::Control(_) => {}
@@ -130,7 +138,7 @@ impl WebSocket {
     /// `early` is what came behind the upgrade request.
     pub fn new(socket: Metered<Socket>, early: &[u8]) -> Self {
         let frames = Frames::new(Fragments::default()).starting_with(early);
-        Self { socket, frames, ping: None, close_code: Vec::new() }
+        Self { socket, frames, close_code: CloseCode::Away }
     }
 }
 
@@ -141,15 +149,18 @@ impl Transport for WebSocket {
 
     async fn receive(&mut self) -> Incoming {
         match self.frames.next(&mut self.socket).await {
-            Ok(Some(frames)) => join(&frames, &mut self.ping, &mut self.close_code),
+            Ok(Some(frames)) => join(&frames, &mut self.close_code),
             Ok(None) => Incoming::Closed,
-            Err(fault) => Incoming::Broken(fault),
+            Err(fault) => {
+                self.close_code = if fault == too_large() { CloseCode::Size } else { CloseCode::Protocol };
+                Incoming::Broken(fault)
+            }
         }
     }
 
     async fn send(&mut self, messages: &[Vec<u8>]) -> bool {
         let mut output = Vec::with_capacity(messages.iter().map(|message| LONGEST_HEADER + message.len()).sum());
-        if let Some(ping) = self.ping.take() {
+        if let Some(ping) = self.frames.framing.ping.take() {
             write_frame(&mut output, OpCode::Control(Control::Pong), &ping);
         }
         messages.iter().for_each(|message| write_frame(&mut output, OpCode::Data(Data::Binary), message));
@@ -158,7 +169,7 @@ impl Transport for WebSocket {
 
     async fn close(mut self) {
         let mut output = Vec::new();
-        write_frame(&mut output, OpCode::Control(Control::Close), &self.close_code);
+        write_frame(&mut output, OpCode::Control(Control::Close), &u16::from(self.close_code).to_be_bytes());
         // The client may be gone already.
         self.socket.stream.send(&output).await;
         let _ = self.socket.shutdown().await;
@@ -216,15 +227,15 @@ mod tests {
                 prop_assert_eq!(fragments.measure(&bytes[..arrived]), Ok(None));
             }
             prop_assert_eq!(fragments.measure(&bytes.repeat(2)), Ok(Some(bytes.len())));
-            let (mut ping, whole) = (None, Vec::from_iter(parts.into_iter().flat_map(|(part, ..)| part)));
-            prop_assert!(matches!(join(&bytes, &mut ping, &mut Vec::new()), Incoming::Message(message) if message == whole));
-            prop_assert_eq!(ping, last_ping);
+            let whole = Vec::from_iter(parts.into_iter().flat_map(|(part, ..)| part));
+            prop_assert!(matches!(join(&bytes, &mut CloseCode::Away), Incoming::Message(message) if message == whole));
+            prop_assert_eq!(fragments.ping, last_ping);
         }
 
         #[test]
         fn any_bytes_are_measured_or_refused(bytes in prop::collection::vec(prop_oneof![any::<u8>(), 0x80..0x8bu8, Just(0xff)], 0..24)) {
             if let Ok(Some(length)) = Fragments::default().measure(&bytes) {
-                prop_assert!(!matches!(join(&bytes[..length], &mut None, &mut Vec::new()), Incoming::Broken(_)));
+                prop_assert!(!matches!(join(&bytes[..length], &mut CloseCode::Away), Incoming::Broken(_)));
             }
         }
     }

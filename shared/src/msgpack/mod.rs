@@ -7,6 +7,8 @@ pub use json::{from_json, to_json};
 pub use scan::{Head, ScanError, Scanner, head, split_value};
 
 pub const NIL: &[u8] = &[0xc0];
+pub const FALSE: &[u8] = &[0xc2];
+pub const TRUE: &[u8] = &[0xc3];
 
 /// The items of an array, or a map's keys and values by turns.
 pub fn items(mut container: &[u8]) -> Option<impl Iterator<Item = &[u8]>> {

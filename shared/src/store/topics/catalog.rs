@@ -28,7 +28,7 @@ pub struct Catalog {
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Link<T> {
+pub struct Link<T> {
     pub destination: T,
     /// It was made by someone who may not write its source.
     pub is_of_guest: bool,
@@ -65,6 +65,11 @@ impl Catalog {
     /// By topic, then by name.
     pub fn channels(&self) -> impl ExactSizeIterator<Item = &Arc<Channel>> {
         self.by_name.values().map(|(channel, _)| channel)
+    }
+
+    /// Each with its source.
+    pub fn links(&self) -> impl Iterator<Item = (&Topic, &Link<Topic>)> {
+        self.links.iter().flat_map(|(source, links)| links.iter().map(move |link| (source, link)))
     }
 
     /// The channels that take `message`.
