@@ -5,13 +5,9 @@
 local MOST_LINKS = 10000
 
 local source, destination, verb = next_argument(), next_argument(), next_argument()
-local links = verb ~= 'unlink'
 local sender = sender_key(next_argument())
 local replayed = replayed_answer(sender, 1)
 if replayed then return replayed end
-
-local pair, reversed = source .. '\n' .. destination, destination .. '\n' .. source
-local exists = redis.call('ZSCORE', keys.links, pair)
 
 local function leads_to_source()
   local is_seen, waiting = { [destination] = true }, { destination }
@@ -26,7 +22,9 @@ local function leads_to_source()
   return false
 end
 
-if links then
+if verb ~= 'unlink' then
+  local pair, reversed = source .. '\n' .. destination, destination .. '\n' .. source
+  local exists = redis.call('ZSCORE', keys.links, pair)
   local kinds = redis.call('HMGET', keys.nodes, source, destination)
   if not (is_resource(kinds[1]) and is_resource(kinds[2])) then return 'missing' end
   -- A writer of the source who repeats a guest's link makes it their own.
@@ -36,12 +34,9 @@ if links then
   redis.call('ZADD', keys.links, 0, pair)
   redis.call('ZADD', keys.backlinks, 0, reversed)
   if verb == 'guest' then redis.call('SADD', keys.guest_links, pair) end
-else
-  if not exists then return 'missing' end
-  redis.call('ZREM', keys.links, pair)
-  redis.call('ZREM', keys.backlinks, reversed)
-  redis.call('SREM', keys.guest_links, pair)
+  note_change(link_name(pair), false)
+elseif not unlink(source, destination) then
+  return 'missing'
 end
-note_change(link_name(pair), not links)
 tidy_catalog()
 return remember_answer(sender, 1, 'done')

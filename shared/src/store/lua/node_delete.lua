@@ -19,14 +19,6 @@ for _, doomed in ipairs(paths) do
   end
 end
 
-local function unlink(source, destination)
-  if redis.call('ZREM', keys.links, source .. '\n' .. destination) == 1 then
-    redis.call('ZREM', keys.backlinks, destination .. '\n' .. source)
-    redis.call('SREM', keys.guest_links, source .. '\n' .. destination)
-    note_change(link_name(source .. '\n' .. destination), true)
-  end
-end
-
 for _, start in ipairs({ path .. '\n', path .. '/' }) do
   for _, pair in ipairs(starting_with(keys.links, start)) do unlink(string.match(pair, '^(.-)\n(.*)$')) end
   for _, pair in ipairs(starting_with(keys.backlinks, start)) do

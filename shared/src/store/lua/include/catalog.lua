@@ -9,6 +9,16 @@ local function note_change(name, is_removed)
   redis.call(is_removed and 'SADD' or 'SREM', keys.tombstones, name)
 end
 
+-- Returns whether there was such a link.
+local function unlink(source, destination)
+  local pair = source .. '\n' .. destination
+  if redis.call('ZREM', keys.links, pair) == 0 then return false end
+  redis.call('ZREM', keys.backlinks, destination .. '\n' .. source)
+  redis.call('SREM', keys.guest_links, pair)
+  note_change(link_name(pair), true)
+  return true
+end
+
 -- Without the tombstones a reader cannot catch up, so a new generation makes it read everything again.
 local function tidy_catalog()
   local MOST_TOMBSTONES = 1000
