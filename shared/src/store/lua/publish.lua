@@ -121,16 +121,20 @@ end
 
 local jobs, must_be_saved = {}, false
 
--- `need` is the room that the request has been promised and has yet to take, which a guest must leave.
-local function follow(route, need)
-  local channel, count, bytes = route.channel, route.count, route.bytes
-  if not route.is_for_guest then
-    need.count, need.bytes = need.count - count, need.bytes - bytes
-  elseif not channel.drops and is_over(channel, channel.depth + need.count + count, channel.bytes + need.bytes + bytes) then
-    return count_dropped(channel.id, count)
-  end
-channel.depth, channel.bytes = channel.depth + count, channel.bytes + bytes
+local function count_into(channel, count, bytes)
+  channel.depth, channel.bytes = channel.depth + count, channel.bytes + bytes
   count_in_channel(channel.id, count, bytes)
+end
+
+-- A request's needs are counted first, so a guest gets only the room that they leave.
+local function follow(route)
+  local channel, count, bytes = route.channel, route.count, route.bytes
+  if route.is_for_guest then
+    if not channel.drops and is_over(channel, channel.depth + count, channel.bytes + bytes) then
+      return count_dropped(channel.id, count)
+    end
+    count_into(channel, count, bytes)
+  end
   if route.job then
     jobs[#jobs + 1], channel.lane = route.job, route.job.lane
   else
@@ -146,7 +150,8 @@ local function accept(request)
     set_last_value(run.topic, ARGV[run.last])
     for index = run.first, is_watched and run.last or 0 do add_live(run.topic, run.note, ARGV[index]) end
   end
-  for _, route in ipairs(request.routes) do follow(route, request.needs[route.channel] or { count = 0, bytes = 0 }) end
+  for channel, need in pairs(request.needs) do count_into(channel, need.count, need.bytes) end
+  for _, route in ipairs(request.routes) do follow(route) end
   if request.replies then keep_first_replies(request.replies) end
   if request.awaited then redis.call('SET', reply_key(request.awaited), '', 'PX', request.awaited_ms) end
   if request.key then remember_use(request.key, request.fingerprint, request.answer) end

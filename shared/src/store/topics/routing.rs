@@ -32,7 +32,9 @@ pub(super) struct Routed {
 impl Routed {
     pub fn new(catalog: &Catalog, publication: &Arc<Publication>) -> Self {
         let whole = Self::down_links(catalog, publication, false);
-        if whole.is_too_large() { Self::down_links(catalog, publication, true) } else { whole }
+        let may_fit_without_guests =
+            whole.is_too_large() && whole.messages.iter().any(|(message, _)| message.is_for_guest);
+        if may_fit_without_guests { Self::down_links(catalog, publication, true) } else { whole }
     }
 
     fn down_links(catalog: &Catalog, publication: &Arc<Publication>, leaves_guests_out: bool) -> Self {
