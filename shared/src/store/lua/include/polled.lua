@@ -14,7 +14,7 @@ local function file_front(id)
   local count, deadline = unpack(redis.call('HMGET', channel_key(id), 'front', 'last_deadline'))
   if not count then return end
   local fields, deadlines = {}, {}
-  local number = redis.call('HINCRBY', channel_key(id), 'filed', count) - count
+  local number = redis.call('HINCRBY', channel_key(id), 'handed_out', count) - count
   for index, event in ipairs(redis.call('LRANGE', queue_key(id), 0, count - 1)) do
     fields[2 * index - 1], fields[2 * index] = event_id(event), string.format('%015d', number + index) .. event
     deadlines[2 * index - 1], deadlines[2 * index] = deadline, fields[2 * index - 1]
