@@ -59,6 +59,6 @@ impl Transport for ByteStream {
 
     async fn close(mut self) {
         // The client may be gone already.
-        let _ = self.socket.shutdown().await;
+        let _ = self.socket.stream.shutdown().await;
     }
 }

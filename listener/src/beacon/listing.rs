@@ -41,14 +41,12 @@ pub async fn list(Target { app, user, path }: &Target<'_>, is_recursive: bool) -
 pub async fn links(Target { app, user, path }: &Target<'_>) -> Answer {
     app.store.refresh_catalog().await?;
     let catalog = app.store.catalog();
-    let is_inside = |end: &Topic| {
-        let rest = path.as_ref().map_or(Some(""), |path| end.as_str().strip_prefix(path.as_str()));
-        rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+    let inside = path.as_ref().map_or_else(TopicFilter::everything, Topic::and_below);
+    let is_shown = |ends: [&str; 2]| {
+        ends.iter().any(|end| inside.matches(end)) && ends.iter().any(|end| user.topics.write.has(end))
     };
-    let is_shown = |ends: [&Topic; 2]| {
-        ends.into_iter().any(is_inside) && ends.iter().any(|end| user.topics.write.has(end.as_str()))
-    };
-    let mut links: Vec<_> = catalog.links().filter(|(source, link)| is_shown([source, &link.destination])).collect();
+    let mut links: Vec<_> =
+        catalog.links().filter(|(source, link)| is_shown([source.as_str(), link.destination.as_str()])).collect();
     links.sort_by_key(|(source, link)| (source.as_str(), link.destination.as_str()));
 
     let mut writer = Writer(Vec::new());

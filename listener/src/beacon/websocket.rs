@@ -117,7 +117,6 @@ fn join(mut frames: &[u8], close_code: &mut CloseCode) -> Incoming {
                 kind.get_or_insert(data);
                 frame.unmask_onto(&mut message);
             }
-
             OpCode::Control(Control::Close) => {
                 let given =
                     frame.payload().first_chunk().map_or(CloseCode::Normal, |code| u16::from_be_bytes(*code).into());
@@ -172,7 +171,7 @@ impl Transport for WebSocket {
         write_frame(&mut output, OpCode::Control(Control::Close), &u16::from(self.close_code).to_be_bytes());
         // The client may be gone already.
         self.socket.stream.send(&output).await;
-        let _ = self.socket.shutdown().await;
+        let _ = self.socket.stream.shutdown().await;
     }
 }
 
