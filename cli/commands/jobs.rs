@@ -1,10 +1,9 @@
-//! `relayer jobs`: lists unfinished jobs, and cancels them.
+//! `relayer jobs`: lists unfinished jobs, cancels them, and starts one early.
 
 use std::num::NonZeroUsize;
 
 use anyhow::{Context, ensure};
 use http::Method;
-use relayer_shared::model::id::Id;
 use serde_json::{Value, json};
 
 use crate::{
@@ -29,15 +28,20 @@ pub struct Jobs {
 
 #[derive(clap::Subcommand)]
 enum Action {
-    /// Cancel those that wait. They are not delivered, and have no callback
+    /// Cancel them. Those that wait are not delivered, and those in flight get no retry
     #[command(next_help_heading = ONE_CALL)]
     Cancel {
-        /// One job's id
+        /// One job's id or name
         #[arg(conflicts_with = "all")]
-        id: Option<Id>,
+        id: Option<String>,
         /// Every one, which needs saying when there is no filter
         #[arg(long)]
         all: bool,
+    },
+    /// Start a delayed or retrying job now
+    Run {
+        /// The job's id or name
+        id: String,
     },
 }
 
@@ -69,8 +73,14 @@ impl Jobs {
             }
             Some(Action::Cancel { id: Some(id), .. }) => {
                 ensure!(query.is_empty(), "name an id or a filter, but not both");
-                client.call(Method::DELETE, &["jobs", &id.to_string()], &[]).await?;
-                client.print(&json!({"ok": true, "cancelled": 1, "in_flight": 0}), |_| "1 cancelled.".to_owned());
+                let is_in_flight = client.call(Method::DELETE, &["jobs", id], &[]).await?["state"] == "processing";
+                self.print_counts(u64::from(!is_in_flight), u64::from(is_in_flight));
+            }
+            Some(Action::Run { id }) => {
+                ensure!(query.is_empty(), "name an id or a filter, but not both");
+                client.print(&client.call(Method::POST, &["jobs", id, "run"], &[]).await?, |_| {
+                    "It is due now.".to_owned()
+                });
             }
             Some(Action::Cancel { id: None, all }) => {
                 // A blank filter usually comes from an unset shell variable, and must not end up matching every job.
@@ -84,33 +94,31 @@ impl Jobs {
 
     async fn cancel_matching(&self, query: &[(&str, &str)]) -> anyhow::Result<()> {
         let (client, total) = (&self.client, self.lane_depth(query).await);
-        let (mut cancelled, mut cursor, mut progress) = (0, Some(String::new()), Progress::start());
+        let (mut cancelled, mut in_flight, mut cursor, mut progress) = (0, 0, Some(String::new()), Progress::start());
         while let Some(from) = &cursor {
             let step = client
                 .call(Method::POST, &["jobs", "cancel"], &[query, &[("all", "true"), ("cursor", from)]].concat())
                 .await;
             let step = step.with_context(|| format!("stopped with {cancelled} cancelled"))?;
             cancelled += step["cancelled"].as_u64().unwrap_or(0);
+            in_flight += step["in_flight"].as_u64().unwrap_or(0);
             cursor = step["cursor"].as_str().map(str::to_owned);
             progress.show_count(cancelled, total, "cancelled");
         }
         drop(progress);
-
-        let mut in_flight = Vec::from_iter(query.iter().copied().filter(|(name, _)| *name != "state"));
-        in_flight.push(("state", "processing"));
-        let in_flight = client.call(Method::GET, &["jobs"], &[&in_flight[..], &[("limit", "1000")]].concat()).await?;
-        let in_flight = in_flight["jobs"].as_array().map_or(0, Vec::len);
-        client.print(&json!({"ok": true, "cancelled": cancelled, "in_flight": in_flight}), |_| match in_flight {
-            0 => format!("{cancelled} cancelled."),
-            _ => format!(
-                "{cancelled} cancelled. {in_flight} are in flight and go on; run this again to cancel their retries."
-            ),
-        });
+        self.print_counts(cancelled, in_flight);
         ensure!(
             cancelled > 0 || in_flight > 0 || query.is_empty(),
             "none matches; filters are exact, as `relayer jobs` shows them"
         );
         Ok(())
+    }
+
+    fn print_counts(&self, cancelled: u64, in_flight: u64) {
+        self.client.print(&json!({"ok": true, "cancelled": cancelled, "in_flight": in_flight}), |_| match in_flight {
+            0 => format!("{cancelled} cancelled."),
+            _ => format!("{cancelled} cancelled. {in_flight} in flight will finish the attempt, and get no retry."),
+        });
     }
 
     /// How many jobs there are to cancel, which is known only when a whole lane is emptied.

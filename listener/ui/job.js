@@ -67,7 +67,7 @@ function step({ state, date, attempt, idConsumer, nextAttempt, callback, err, re
 
 /** @param {string} id */
 function cancel(id) {
-  const question = h("p", {}, "It will not be delivered, and has no callback.");
+  const question = h("p", {}, "It gets no further attempt, and has no callback. An attempt in flight goes on.");
   const work = async () =>
     (await ask("Cancel this job?", question, "Cancel it", () => call("DELETE", ["jobs", id])))
       ? "Cancelled."
@@ -108,7 +108,7 @@ function details(id, hasHistory, [held, result, history]) {
     Lane: held?.lane && mono(held.lane),
     "Trace id": known.traceID,
   });
-  const remedy = held && (held.error ? replayOne(id) : held.state !== "processing" && cancel(id));
+  const remedy = held && (held.error ? replayOne(id) : !held.cancelling && cancel(id));
   const timeline = events.length
     ? h("ol", { class: "timeline" }, events.map(step))
     : empty("No steps are recorded yet");

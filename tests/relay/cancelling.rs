@@ -17,7 +17,6 @@ async fn a_job_is_cancelled_wherever_it_waits_and_stays_so_after_a_crash() {
     let shown = crew.b.get(&format!("/jobs/{retrying}")).await.ok();
     assert_eq!((text(&shown["state"]), text(&shown["request"]["headers"]["x-api-key"])), ("retrying", "***"));
     assert_eq!(crew.b.get(&format!("/jobs/{in_flight}")).await.ok()["state"], "processing");
-    assert_contains(&crew.b.delete(&format!("/jobs/{in_flight}")).await.errors(409), "in flight");
     for id in [&queued, &delayed, &retrying] {
         assert_eq!(crew.b.delete(&format!("/jobs/{id}")).await.ok()["state"], "cancelled");
     }
@@ -33,6 +32,55 @@ async fn a_job_is_cancelled_wherever_it_waits_and_stays_so_after_a_crash() {
         assert_contains(&crew.a.delete(&format!("/jobs/{id}")).await.errors(409), "over");
     }
     assert_eq!(column(&crew.a.history(&queued, 2).await, "state"), "pending cancelled");
+}
+
+#[tokio::test]
+async fn a_job_that_is_cancelled_in_flight_ends_its_attempt_and_gets_no_other() {
+    let mut crew = Crew::own().await;
+    let (hung, slow, callback) = (Target::always(Act::Hold).await, Target::always(Act::Hold).await, Target::ok().await);
+    let policies = [("x-relayer-retry", "1,1,1"), ("x-relayer-httpcallback-error", &callback.url), STATUS];
+    let failing = crew.a.relay(&hung.url, &[&policies[..], &[("x-relayer-timeout", "3s")]].concat()).await;
+    let (succeeding, crashing) = (crew.a.relay(&slow.url, &policies).await, crew.a.relay(&hung.url, &policies).await);
+    hung.gets(2).await;
+    slow.first().await;
+    for id in [&failing, &succeeding, &crashing] {
+        assert_eq!(crew.b.delete(&format!("/jobs/{id}")).await.ok()["state"], "processing");
+    }
+    assert_eq!(crew.a.get(&format!("/jobs/{crashing}")).await.ok()["cancelling"], true);
+
+    slow.release();
+    assert_eq!(crew.a.result(&succeeding).await["state"], "completed");
+    let result = crew.a.result(&failing).await;
+    assert_eq!((text(&result["state"]), &result["attempts"]), ("cancelled", &json!(1)));
+    crew.crash().await;
+    assert_eq!(crew.a.result(&crashing).await["state"], "cancelled");
+    crew.redis.drained().await;
+    assert_eq!((hung.count(), callback.count()), (2, 0));
+    assert!(!kinds_of_key(&crew.redis).contains(&"cancelling".to_owned()));
+}
+
+#[tokio::test]
+async fn a_delayed_or_retrying_job_can_be_started_now() {
+    let (System { api, .. }, (target, is_up)) = (&System::start().await, Target::switched(Act::status(503)).await);
+    let delayed = api.relay(&target.url, &[("x-relayer-delay", "1h"), STATUS]).await;
+    let retrying = api.relay(&target.url, &[("x-relayer-retry", "1h"), STATUS]).await;
+    let ordered = [("x-relayer-retry", "1h"), ("x-relayer-lane", "in-order"), ("x-relayer-ordered", "true"), STATUS];
+    let first_in_line = api.relay(&target.url, &ordered).await;
+    for id in [&retrying, &first_in_line] {
+        api.result_with(id, "state", "retrying").await;
+    }
+
+    is_up.store(true, std::sync::atomic::Ordering::Relaxed);
+    for (id, attempts) in [(&delayed, 1), (&retrying, 2), (&first_in_line, 2)] {
+        assert!(api.command(&["jobs", "run", id]).await.0);
+        let result = api.result(id).await;
+        assert_eq!((text(&result["state"]), &result["attempts"]), ("completed", &json!(attempts)));
+        api.post(&format!("/jobs/{id}/run"), json!({})).await.errors(404);
+    }
+    let held = Target::always(Act::Hold).await;
+    let in_flight = api.relay(&held.url, &[]).await;
+    held.first().await;
+    assert_contains(&api.post(&format!("/jobs/{in_flight}/run"), json!({})).await.errors(409), "in flight");
 }
 
 #[tokio::test]

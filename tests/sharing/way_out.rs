@@ -93,7 +93,7 @@ async fn a_bulk_cancel_frees_keys_ends_results_and_spares_other_users() {
     let policies = [STATUS, ("x-relayer-lane", "l"), ("x-relayer-idempotency-key", "k")];
     pause(admin, "ann/lanes/l", true).await;
     let (cancelled, spared) = (ann.relay(&target.url, &policies).await, bob.relay(&target.url, &[DELAYED]).await);
-    for (query, cause) in [("", "?all=true"), ("lane=", "blank"), ("state=processing", "in flight")] {
+    for (query, cause) in [("", "?all=true"), ("lane=", "blank")] {
         assert_contains(&ann.post(&format!("/jobs/cancel?{query}"), json!({})).await.errors(400), cause);
     }
     assert_contains(&ann.post("/jobs/cancel?all=true", json!({"lane": "l"})).await.errors(400), "query");

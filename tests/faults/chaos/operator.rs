@@ -17,7 +17,7 @@ use crate::harness::*;
 pub struct Ledger {
     pub accepted: Vec<String>,
     pub cancelled: HashSet<String>,
-    /// Jobs whose cancelling got no clear answer.
+    /// Jobs whose cancelling got no clear answer, or that were cancelled in flight.
     pub in_doubt: HashSet<String>,
     pub replayed: u64,
     pub actions: usize,
@@ -69,10 +69,10 @@ async fn act(api: &Api, ledger: &Mutex<Ledger>, random: &mut fastrand::Rng) {
 
 async fn cancel_one(api: &Api, ledger: &Mutex<Ledger>, random: &mut fastrand::Rng) {
     let Some(id) = recent_job(&ledger.lock().unwrap().accepted, random) else { return };
-    let status = api.delete(&format!("/jobs/{id}")).await.status;
+    let reply = api.delete(&format!("/jobs/{id}")).await;
     let ledger = &mut *ledger.lock().unwrap();
-    match status {
-        200 => _ = ledger.cancelled.insert(id),
+    match reply.status {
+        200 if reply.json["state"] == "cancelled" => _ = ledger.cancelled.insert(id),
         404 | 409 => {}
         _ => _ = ledger.in_doubt.insert(id),
     }

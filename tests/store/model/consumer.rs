@@ -79,6 +79,7 @@ impl Model {
         let is_current = entry.place == Place::Leased(token.clone());
         if is_current {
             entry.is_dead_letter = kind == "failed" || kind == "rejected" && entry.job.policy.persistence.is_none();
+            let end = end.or(entry.is_cancelling.then_some(State::Cancelled));
             (entry.place, entry.attempts) =
                 (end.map_or(Place::Waiting, Place::Ended), entry.attempts + u32::from(is_tried));
             self.note(kind);
@@ -116,8 +117,10 @@ impl Model {
     }
 
     pub async fn end_lease(&mut self, token: Arc<str>, has_crashed: bool) {
+        let place_after =
+            |entry: &Entry| if entry.is_cancelling { Place::Ended(State::Cancelled) } else { Place::Waiting };
         let held = self.jobs.iter_mut().filter(|entry| entry.place == Place::Leased(token.clone()));
-        let count = held.map(|entry| entry.place = Place::Waiting).count();
+        let count = held.map(|entry| entry.place = place_after(entry)).count();
         let returned = if has_crashed {
             let now = self.store.renew(Partition(0), &[token], Millis(0), 0).await.unwrap().time;
             self.store.renew(Partition(0), &[], HOUR, now + 1).await.unwrap().rescued

@@ -12,7 +12,7 @@ const READ_ALL: &str = "
   for _, key in ipairs(redis.call('KEYS', ARGV[1] .. '*')) do
     local name = string.sub(key, #ARGV[1] + 1)
     local kind = string.match(name, '^[^:]*')
-    local command = not string.find(' result letter events ended job channels last_values user_bytes ', ' ' .. kind .. ' ', 1, true)
+    local command = not string.find(' result letter cancelling events ended job channels last_values user_bytes ', ' ' .. kind .. ' ', 1, true)
       and read[redis.call('TYPE', key).ok]
     if command or kind == 'job' then
       all[#all + 1] = { name, command and redis.call(command[1], key, unpack(command, 2)) or {} }

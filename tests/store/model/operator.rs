@@ -17,7 +17,10 @@ impl Model {
     pub async fn cancel(&mut self, index: usize) {
         let entry = &mut self.jobs[index];
         let expected = match entry.place {
-            Place::Leased(_) => Cancellation::InFlight,
+            Place::Leased(_) => {
+                entry.is_cancelling = true;
+                Cancellation::InFlight
+            }
             Place::Ended(_) => Cancellation::Over,
             Place::Waiting | Place::Delayed => {
                 entry.place = Place::Ended(State::Cancelled);
@@ -36,7 +39,13 @@ impl Model {
             return assert!(!is_dead);
         };
         assert_eq!((is_dead, self.store.replay(vec![letter]).await.unwrap()), (true, 1));
-        let entry = Entry { place: Place::Waiting, attempts: 0, is_dead_letter: false, ..self.jobs.remove(index) };
+        let entry = Entry {
+            place: Place::Waiting,
+            attempts: 0,
+            is_dead_letter: false,
+            is_cancelling: false,
+            ..self.jobs.remove(index)
+        };
         self.jobs.push(entry);
         self.note("replayed");
     }

@@ -54,6 +54,8 @@ pub struct Entry {
     pub place: Place,
     pub attempts: u32,
     pub is_dead_letter: bool,
+    /// The job was cancelled in flight.
+    pub is_cancelling: bool,
 }
 
 impl Entry {
@@ -170,7 +172,7 @@ impl Model {
         };
         let lane = Lane::named("ann", name);
         let new = NewJob { start, ..NewJob::new(id, lane.clone(), job.clone()) };
-        self.jobs.push(Entry { id, job, lane, limit, place, attempts: 0, is_dead_letter: false });
+        self.jobs.push(Entry { id, job, lane, limit, place, attempts: 0, is_dead_letter: false, is_cancelling: false });
         assert_eq!(self.intake.enqueue(new).await.unwrap(), Admission::Accepted);
     }
 
@@ -186,7 +188,16 @@ impl Model {
             let ticket: String = self.redis.call(&["LINDEX", &self.redis.key(&format!("lane:{lane}")), "-1"]);
             let id = ticket[..36].parse().unwrap();
             let Some(Found::Unfinished(job)) = self.store.job(id).await.unwrap() else { panic!("{id} has no record") };
-            self.jobs.push(Entry { id, job, lane, limit, place: Place::Waiting, attempts: 0, is_dead_letter: false });
+            self.jobs.push(Entry {
+                id,
+                job,
+                lane,
+                limit,
+                place: Place::Waiting,
+                attempts: 0,
+                is_dead_letter: false,
+                is_cancelling: false,
+            });
         }
     }
 

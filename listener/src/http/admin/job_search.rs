@@ -5,7 +5,7 @@ use std::sync::Arc;
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use relayer_shared::{
     model::{job::Mode, outcome::State, view},
-    store::{JobCursor, JobFilter, JobPage, ListedJob},
+    store::{CancelCounts, JobCursor, JobFilter, JobPage, ListedJob},
 };
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
@@ -38,7 +38,7 @@ pub fn endpoints() -> Vec<Endpoint> {
         Endpoint::post("/jobs/cancel", cancel).bulk_action(&["limit", "cursor", "all"]).named(
             "Relays",
             "cancelJobs",
-            "Cancel up to 1,000 jobs that wait",
+            "Cancel up to 1,000 jobs",
         ),
     ]
 }
@@ -123,7 +123,10 @@ async fn list(call: Arc<Call>, _: Nothing, query: JobsQuery) -> Answer<Json<JobL
 #[derive(Serialize, ToSchema)]
 struct CancelStep {
     ok: bool,
+    /// How many waiting jobs were cancelled.
     cancelled: usize,
+    /// How many jobs in flight now get no further attempt.
+    in_flight: usize,
     more: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     cursor: Option<String>,
@@ -138,11 +141,15 @@ async fn cancel(call: Arc<Call>, _: Nothing, query: JobsQuery) -> Answer<Json<Ca
     if !has_filter && !query.all.unwrap_or_default().0 {
         return Err(ApiError::invalid("with no filter this would cancel every job; add ?all=true to do that"));
     }
-    if filter.state == Some(State::Processing) {
-        return Err(ApiError::invalid("a job that is in flight cannot be cancelled"));
-    }
     let _reservation = wait_for_memory(app.budget.reserve(2 * JobPage::MAX_BYTES)).await?;
     let (cursor, limit) = (query.cursor.unwrap_or_default().0, query.limit.map_or(MAX_STEP_SIZE, |limit| limit.0));
-    let (cancelled, cursor) = app.store.cancel_matching(&filter, cursor, limit, app.result_ttl).await?;
-    Ok(Json::new(&CancelStep { ok: true, cancelled, more: cursor.is_some(), cursor: cursor.map(cursor_text) }))
+    let (CancelCounts { cancelled, in_flight }, cursor) =
+        app.store.cancel_matching(&filter, cursor, limit, app.result_ttl).await?;
+    Ok(Json::new(&CancelStep {
+        ok: true,
+        cancelled,
+        in_flight,
+        more: cursor.is_some(),
+        cursor: cursor.map(cursor_text),
+    }))
 }

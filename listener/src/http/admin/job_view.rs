@@ -24,6 +24,9 @@ pub struct JobView {
     /// If the job is suspended, the permission that its owner has lost.
     #[serde(skip_serializing_if = "Option::is_none")]
     suspended: Option<String>,
+    /// The job was cancelled in flight, and gets no further attempt.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    cancelling: bool,
     attempts: u32,
     /// The error of the last attempt of a job that is being retried.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -116,6 +119,7 @@ impl JobView {
             id,
             state: progress.state,
             suspended,
+            cancelling: progress.is_cancelling,
             attempts: progress.attempts,
             last_error: progress.last_error,
             next_attempt: progress.due.map(view::date),
@@ -133,6 +137,7 @@ impl JobView {
             id: ticket.id,
             state: outcome.final_state(),
             suspended: None,
+            cancelling: false,
             attempts: ticket.attempts,
             last_error: None,
             next_attempt: None,

@@ -1,10 +1,10 @@
-//! `/jobs/{id}`: looking at one job, and cancelling it.
+//! `/jobs/{id}`: looking at one job, cancelling it, and starting it early.
 
 use std::sync::Arc;
 
 use relayer_shared::{
     model::{id::Id, job::Mode, lane::Lane, outcome::State},
-    store::{Cancellation, Found},
+    store::{Cancellation, Found, RunNow},
 };
 use serde::Serialize;
 use utoipa::ToSchema;
@@ -14,13 +14,18 @@ use crate::http::{
     call::Call,
     endpoint::{Endpoint, Nothing, values::IdPath},
     error::ApiError,
-    reply::{Answer, Json},
+    reply::{self, Answer, Done, Json},
 };
 
 pub fn endpoints() -> Vec<Endpoint> {
     vec![
         Endpoint::get("/jobs/{id}", show).named("Relays", "getJob", "Show an unfinished job or a dead letter"),
-        Endpoint::delete("/jobs/{id}", cancel).named("Relays", "cancelJob", "Cancel a job that waits"),
+        Endpoint::delete("/jobs/{id}", cancel).named(
+            "Relays",
+            "cancelJob",
+            "Cancel a job, or its retries if it is in flight",
+        ),
+        Endpoint::post("/jobs/{id}/run", run).named("Relays", "runJob", "Start a delayed or retrying job now"),
     ]
 }
 
@@ -49,6 +54,7 @@ async fn show(call: Arc<Call>, path: IdPath, _: Nothing) -> Answer<Json<JobView>
 struct Cancelled {
     ok: bool,
     id: Id,
+    /// `processing` if the job is in flight. That attempt goes on, and is the last.
     state: State,
 }
 
@@ -64,8 +70,20 @@ async fn cancel(call: Arc<Call>, path: IdPath, _: Nothing) -> Answer<Json<Cancel
     };
     match cancellation {
         Cancellation::Cancelled => Ok(Json::new(&Cancelled { ok: true, id, state: State::Cancelled })),
-        Cancellation::InFlight => Err(ApiError::Conflict("this job is in flight".to_owned())),
+        Cancellation::InFlight => Ok(Json::new(&Cancelled { ok: true, id, state: State::Processing })),
         Cancellation::Over => Err(ApiError::Conflict("this job is over".to_owned())),
+    }
+}
+
+async fn run(call: Arc<Call>, path: IdPath, _: Nothing) -> Answer<Json<Done>> {
+    let id = path.id.0.ok_or_else(unknown)?;
+    let Found::Unfinished(job) = find(&call, id).await?.ok_or_else(unknown)? else {
+        return Err(ApiError::Conflict("this job is a dead letter; POST /dead/<id>/replay sends it again".to_owned()));
+    };
+    match call.app.store.run_now(id, &job).await? {
+        RunNow::Due => Ok(reply::done(Some(id))),
+        RunNow::InFlight => Err(ApiError::Conflict("this job is in flight".to_owned())),
+        RunNow::Over => Err(ApiError::Conflict("this job is over".to_owned())),
     }
 }
 

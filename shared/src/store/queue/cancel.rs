@@ -1,4 +1,4 @@
-//! Cancels waiting jobs.
+//! Cancels jobs. A waiting job ends at once, and a job in flight gets no further attempt.
 
 use serde::{Deserialize, Serialize};
 
@@ -15,7 +15,7 @@ use crate::{
         id::{Id, Partition, random_token},
         idempotency::IdempotencyKey,
         job::Job,
-        outcome::{Outcome, State},
+        outcome::Outcome,
     },
     store::{
         Store, StoreError,
@@ -32,16 +32,44 @@ const MAX_SWEEP_CALLS: usize = 20;
 #[derive(Debug, PartialEq)]
 pub enum Cancellation {
     Cancelled,
+    /// The attempt goes on, but is the last.
     InFlight,
     Over,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct CancelCounts {
+    /// Jobs that were waiting, and have ended.
+    pub cancelled: usize,
+    /// Jobs in flight that now get no further attempt.
+    pub in_flight: usize,
+}
+
+impl CancelCounts {
+    pub fn total(self) -> usize {
+        self.cancelled + self.in_flight
+    }
+}
+
+/// What a script stores for a job that it cancels.
+#[derive(Serialize)]
+pub(super) struct CancellationFields {
+    event: Payload,
+    result_ttl_ms: Millis,
+}
+
+impl CancellationFields {
+    pub fn new(reason: &str, result_ttl: Millis, payloads: &mut Payloads) -> Self {
+        let event = Change { outcome: Outcome::failure(reason), ..Change::new(EventKind::Cancelled) };
+        Self { event: payloads.add(record::encode(&event)), result_ttl_ms: result_ttl }
+    }
 }
 
 #[derive(Serialize)]
 struct Cancel<'a> {
     batch: BatchId<'a>,
     jobs: Vec<JobToCancel<'a>>,
-    cancelled_event: Payload,
-    result_ttl_ms: Millis,
+    cancellation: CancellationFields,
 }
 
 #[derive(Serialize)]
@@ -55,7 +83,9 @@ struct JobToCancel<'a> {
 #[derive(Deserialize)]
 struct CancelReply {
     cancelled: usize,
-    in_flight: usize,
+    /// Jobs in flight that this call marked, and those that an earlier call had marked.
+    marked: usize,
+    already_marked: usize,
     freed_keys: Vec<FreedKey>,
 }
 
@@ -71,25 +101,25 @@ impl Store {
         let (ticket, key) = (Ticket::first_text_with_lane(id, job)?, IdempotencyKey::key_of(job));
         let jobs = vec![JobToCancel { ticket: &ticket, listed: None, idempotency_key: key.as_deref() }];
         Ok(match self.cancel_in(id.partition(), jobs, result_ttl).await? {
-            (1.., _) => Cancellation::Cancelled,
-            (_, 1..) => Cancellation::InFlight,
-            _ => Cancellation::Over,
+            CancelReply { cancelled: 1.., .. } => Cancellation::Cancelled,
+            CancelReply { marked: 0, already_marked: 0, .. } => Cancellation::Over,
+            _ => Cancellation::InFlight,
         })
     }
 
-    /// Cancels up to `limit` of the waiting jobs that match. Returns how many, and a cursor while more may follow.
+    /// Cancels up to `limit` of the jobs that match. Returns how many, and a cursor while more may follow.
     pub async fn cancel_matching(
         &self,
         filter: &JobFilter,
         cursor: JobCursor,
         limit: usize,
         result_ttl: Millis,
-    ) -> Result<(usize, Option<JobCursor>), StoreError> {
-        let (mut walker, mut cancelled) = (Walker::new(self, filter, cursor).await?, 0);
+    ) -> Result<(CancelCounts, Option<JobCursor>), StoreError> {
+        let (mut walker, mut counts) = (Walker::new(self, filter, cursor).await?, CancelCounts::default());
         for _ in 0..MAX_CALLS {
-            let Some(before) = walker.cursor.clone().filter(|_| cancelled < limit) else { break };
-            let found = walker.step(limit - cancelled, FIELDS_ONLY).await?;
-            let matching = found.iter().filter(|job| job.has_the_topic && job.progress.state != State::Processing);
+            let Some(before) = walker.cursor.clone().filter(|_| counts.total() < limit) else { break };
+            let found = walker.step(limit - counts.total(), FIELDS_ONLY).await?;
+            let matching = found.iter().filter(|job| job.is_match);
             let jobs: Vec<_> = matching
                 .map(|job| JobToCancel {
                     ticket: &job.text,
@@ -97,9 +127,11 @@ impl Store {
                     idempotency_key: job.idempotency_key.as_deref(),
                 })
                 .collect();
-            let needs_second_round = before.needs_second_round || found.iter().any(|job| job.has_the_topic);
+            let needs_second_round = before.needs_second_round || found.iter().any(|job| job.is_match);
             if !jobs.is_empty() {
-                cancelled += self.cancel_in(found[0].ticket.id.partition(), jobs, result_ttl).await?.0;
+                let reply = self.cancel_in(found[0].ticket.id.partition(), jobs, result_ttl).await?;
+                counts.cancelled += reply.cancelled;
+                counts.in_flight += reply.marked;
             }
             match &mut walker.cursor {
                 Some(cursor) => {
@@ -112,23 +144,21 @@ impl Store {
                 None => {}
             }
         }
-        Ok((cancelled, walker.cursor))
+        Ok((counts, walker.cursor))
     }
 
-    /// Returns how many of the jobs were cancelled, and how many are in flight.
     async fn cancel_in(
         &self,
         partition: Partition,
         jobs: Vec<JobToCancel<'_>>,
         result_ttl: Millis,
-    ) -> Result<(usize, usize), StoreError> {
+    ) -> Result<CancelReply, StoreError> {
         let (mut payloads, token) = (Payloads::default(), random_token());
-        let event = Change { outcome: Outcome::failure("cancelled on request"), ..Change::new(EventKind::Cancelled) };
-        let cancelled_event = payloads.add(record::encode(&event));
-        let request = Cancel { batch: BatchId::only(&token), jobs, cancelled_event, result_ttl_ms: result_ttl };
-        let (reply, _) = self.client(partition).run_with(&request, &payloads).await?;
-        self.free_keys_at_home(partition, reply.freed_keys).await?;
-        Ok((reply.cancelled, reply.in_flight))
+        let cancellation = CancellationFields::new("cancelled on request", result_ttl, &mut payloads);
+        let request = Cancel { batch: BatchId::only(&token), jobs, cancellation };
+        let (mut reply, _) = self.client(partition).run_with(&request, &payloads).await?;
+        self.free_keys_at_home(partition, std::mem::take(&mut reply.freed_keys)).await?;
+        Ok(reply)
     }
 
     /// Removes some of the tickets that cancelled jobs left deep in their lanes.
@@ -151,12 +181,12 @@ fn step_back_to_kept_ticket(position: &mut Position, before: Position, found: &[
     };
     let here: Vec<_> = found.iter().filter(is_in_this_list).collect();
     let is_last = |job: &ListedJob| position.in_list.as_ref().is_some_and(|last| job.text.starts_with(&last.ticket));
-    if !here.last().is_some_and(|job| job.has_the_topic && is_last(job)) {
+    if !here.last().is_some_and(|job| job.is_match && is_last(job)) {
         return;
     }
     let is_same_list = (&before.lane, before.is_past_held_back) == (&position.lane, position.is_past_held_back);
-    let kept = here.iter().rposition(|job| !job.has_the_topic).and_then(|at| {
-        let (job, cancelled_before) = (here[at], here[..at].iter().filter(|job| job.has_the_topic).count());
+    let kept = here.iter().rposition(|job| !job.is_match).and_then(|at| {
+        let (job, cancelled_before) = (here[at], here[..at].iter().filter(|job| job.is_match).count());
         let ticket = job.text.strip_suffix(job.ticket.lane.as_str())?.trim_end().to_owned();
         Some(ListPosition { index: job.listed?.index - cancelled_before, ticket })
     });

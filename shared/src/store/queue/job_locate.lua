@@ -9,6 +9,7 @@ local due_us = place == 'timed' and redis.call('ZSCORE', keys.timers, id)
 due_us = tonumber(due_us) or 0
 return reply({
   is_in_flight = place == 'leased',
+  is_cancelling = redis.call('HEXISTS', keys.cancelling, id) == 1,
   attempts = job.attempts,
   due_ms = due_us > 0 and math.floor(due_us / 1000) or nil,
   last_error = redis.call('HGET', keys.last_errors, id) or nil,

@@ -31,6 +31,8 @@ pub struct Progress {
     /// When the job's delay or its wait for a retry ends, in Unix milliseconds.
     pub due: Option<i64>,
     pub last_error: Option<String>,
+    /// The job was cancelled in flight, and gets no further attempt. Listings do not look this up.
+    pub is_cancelling: bool,
 }
 
 impl Progress {
@@ -41,7 +43,7 @@ impl Progress {
             0 => State::Pending,
             _ => State::Retrying,
         };
-        Self { state, attempts: attempts + u32::from(is_in_flight), due, last_error }
+        Self { state, attempts: attempts + u32::from(is_in_flight), due, last_error, is_cancelling: false }
     }
 }
 
@@ -72,6 +74,7 @@ struct Locate {
 struct LocateReply {
     is_over: bool,
     is_in_flight: bool,
+    is_cancelling: bool,
     attempts: u32,
     due_ms: Option<i64>,
     last_error: Option<String>,
@@ -95,8 +98,8 @@ impl Store {
     /// Returns `None` once the job has finished.
     pub async fn progress(&self, id: Id, job: &Job) -> Result<Option<Progress>, StoreError> {
         let request = Locate { id, first_ticket: Ticket::first_text_with_lane(id, job)? };
-        let LocateReply { is_over, is_in_flight, attempts, due_ms, last_error } =
+        let LocateReply { is_over, is_in_flight, is_cancelling, attempts, due_ms, last_error } =
             self.client(id.partition()).run(&request).await?;
-        Ok((!is_over).then(|| Progress::new(is_in_flight, attempts, due_ms, last_error)))
+        Ok((!is_over).then(|| Progress { is_cancelling, ..Progress::new(is_in_flight, attempts, due_ms, last_error) }))
     }
 }

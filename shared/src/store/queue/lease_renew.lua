@@ -1,5 +1,5 @@
 -- Extends a consumer's leases. Then it takes back the jobs of leases that ran out, and counts a crash for each job.
--- @include events/include/log.lua
+-- @include queue/include/ends.lua
 -- @include queue/include/revoke.lua
 
 local MAX_RESCUED = 2000
@@ -13,5 +13,5 @@ for _, token in ipairs(expired) do
   if rescued >= MAX_RESCUED then break end
   rescued = rescued + revoke_lease(token, payloads[request.crash_event])
 end
-write_events()
+if rescued > 0 then write_ends() end
 return reply({ time = now_ms, rescued = rescued })

@@ -13,6 +13,7 @@ pub mod new_job;
 pub mod positions;
 pub mod result;
 pub mod role;
+pub mod run_now;
 pub mod settle;
 pub mod settlement;
 pub mod ticket;

@@ -13,6 +13,7 @@
 -- @include lanes/include/lanes.lua
 -- @include lanes/include/limits.lua
 -- @include lanes/include/rejections.lua
+-- @include queue/include/cancelling.lua
 -- @include queue/include/counts.lua
 -- @include queue/include/ends.lua
 -- @include queue/include/new_jobs.lua
@@ -34,7 +35,7 @@ local earlier = earlier_reply(request.batch)
 if earlier then return reply(earlier) end
 
 local NONE = {}
-local settled_by_token, released, follow_ups, ended_results = {}, {}, {}, {}
+local settled_by_token, released, follow_ups = {}, {}, {}
 local stale, unsettled, first_error = 0, 0, nil
 
 -- Returns whether the step ran with no error.
@@ -96,8 +97,13 @@ local function settle_one(item)
   job.attempts, job.crashes = job.attempts + (was_tried and 1 or 0), 0
   if item.is_refused then job.refusals = job.refusals + 1 end
 
+  local cancellation = (item.wait_ms or action == 'suspend') and cancelling.mark_of(job.id)
   local is_stored
-  if item.wait_ms then
+  if cancellation then
+    -- Of the events that the consumer sent, only the attempt's error is true. The last one announces a retry.
+    if action == 'retry' and item.events[1] then add_event(job.id, job.attempts, payloads[item.events[1]]) end
+    is_stored, action, item.events = guarded(cancelling.end_job, job, cancellation), 'cancel', nil
+  elseif item.wait_ms then
     is_stored = guarded(try_again, job, item.wait_ms)
   else
     is_stored = guarded(action == 'suspend' and suspend or finish, job, item)
@@ -139,6 +145,5 @@ guarded(release_lanes, released)
 for _, step in ipairs(END_STEPS) do guarded(step) end
 
 if has_set_retry_timer then wake_up('work', '') end
-if #ended_results > 0 then wake_up('ended', table.concat(ended_results, ' ')) end
 local fields = { stale = stale, unsettled = unsettled, error = first_error }
 return reply(remember_reply(request.batch, fields, SETTLE_REPLAY_WINDOW_MS))

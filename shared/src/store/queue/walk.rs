@@ -82,7 +82,7 @@ pub struct ListedJob {
     pub(super) listed: Option<Listed>,
     pub(super) idempotency_key: Option<String>,
     /// The script checks the rest of the filter, but cannot read a topic.
-    pub(super) has_the_topic: bool,
+    pub(super) is_match: bool,
     preview_bytes: usize,
 }
 
@@ -212,7 +212,7 @@ impl ListedJob {
                 .as_ref()
                 .and_then(IdempotencyKey::key_of)
                 .or_else(|| Reference::in_value(&preview)?.detail),
-            has_the_topic: filter.topic.as_deref().is_none_or(|wanted| topic == Some(wanted)),
+            is_match: filter.topic.as_deref().is_none_or(|wanted| topic == Some(wanted)),
             preview_bytes: preview.len(),
             text: found.ticket,
             listed: found.listed,
@@ -247,9 +247,7 @@ impl Store {
             if walker.cursor.is_none() || jobs.len() == limit || bytes >= JobPage::MAX_BYTES {
                 break;
             }
-            jobs.extend(
-                walker.step(limit - jobs.len(), PREVIEW_BYTES).await?.into_iter().filter(|job| job.has_the_topic),
-            );
+            jobs.extend(walker.step(limit - jobs.len(), PREVIEW_BYTES).await?.into_iter().filter(|job| job.is_match));
         }
         Ok(JobPage { jobs, cursor: walker.cursor })
     }

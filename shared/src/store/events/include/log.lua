@@ -27,12 +27,13 @@ local function write_events()
 end
 
 local function delete_records(ids, key_of)
+  local record_keys = {}
   for index, id in ipairs(ids) do
-    ids[index] = key_of(id)
-    local reference = overflow.reference_at(ids[index])
+    record_keys[index] = key_of(id)
+    local reference = overflow.reference_at(record_keys[index])
     if reference then overflow.discard(reference) end
   end
-  call_with(ids, 'DEL')
+  call_with(record_keys, 'DEL')
 end
 
 -- Deletes the records of jobs that are gone. If there are handlers, events may still refer to the records, so they are

@@ -3,11 +3,18 @@
 -- @include overflow/include/references.lua
 -- @include queue/include/counts.lua
 -- @include queue/include/ticket.lua
+-- @include redis/include/pubsub.lua
 -- @include topics/include/channels.lua
 -- @include usage/include/ledger.lua
 -- @include usage/include/usage.lua
 
 local ends_by_lane, bytes_by_ended_lane, counts_by_ending, ended, ended_bytes, freed, retried = {}, {}, {}, 0, 0, {}, {}
+
+-- The ids of the ended jobs that have a result, for which callers may be waiting.
+local ended_results = {}
+
+-- How each job ended, unless it was settled in a group of delivered jobs.
+local ending_by_id = {}
 
 -- What ended jobs keep in Redis until the handlers have read their events, by user.
 local kept_for_events = {}
@@ -47,6 +54,7 @@ end
 local function end_job(job, ending, is_dead_letter)
   local bytes = job.bytes - end_in_overflow(job.lane, job.id)
   count_ends(job.lane, ending, 1, bytes)
+  ending_by_id[job.id] = ending
   if job.attempts > 0 then retried[#retried + 1] = job.id end
   if not is_dead_letter then
     freed[#freed + 1], job.has_freed_record = job.id, true
@@ -78,10 +86,22 @@ local function write_totals()
   for ending, count in pairs(counts_by_ending) do redis.call('HINCRBY', keys.totals, ending, whole(count)) end
 end
 
+-- Updates the hashes that hold something for only a few jobs. They are usually all empty, which one call shows.
+local function write_rare_ends()
+  if redis.call('EXISTS', keys.cancelling) == 0 then return end
+  for _, id in ipairs(freed) do ending_by_id[id] = ending_by_id[id] or 'delivered' end
+  local ids = names_in(ending_by_id)
+  call_with(ids, 'HDEL', keys.cancelling)
+end
+
+local function wake_waiting_callers()
+  if #ended_results > 0 then wake_up('ended', table.concat(ended_results, ' ')) end
+end
+
 -- The steps that write everything out. They include `write_events`, because `free_records` must run after it.
 local END_STEPS = {
   write_lane_counts, forget_errors, write_totals, write_depths, write_events,
-  function() free_records(freed, kept_for_events) end,
+  function() free_records(freed, kept_for_events) end, write_rare_ends, wake_waiting_callers,
 }
 
 local function write_ends()

@@ -28,6 +28,7 @@ local keys = {
   administered = prefix .. 'administered', -- set: lanes that an admin has limited or paused
   suspended = prefix .. 'suspended', -- set: lanes whose owner has lost a permission that their jobs need
   cancelled = prefix .. 'cancelled', -- set: ids of cancelled jobs whose ticket is still in a lane
+  cancelling = prefix .. 'cancelling', -- hash: id of a job that was cancelled in flight -> how to record that
   sweeps = prefix .. 'sweeps', -- hash: name of a list with such tickets, without the prefix -> how far it is swept
   schedules = prefix .. 'schedules', -- sorted set: ids of schedules, by their next tick
   schedule_owners = prefix .. 'schedule_owners', -- sorted set: `<owner> <id>`, by name
