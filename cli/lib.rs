@@ -14,8 +14,8 @@ use std::process::ExitCode;
 use clap::{Args, CommandFactory, Parser, Subcommand};
 use commands::{
     channels::Channels, consumer::Consumer, dead::Dead, doctor::Doctor, echo::Echo, handlers::Handlers,
-    history::History, jobs::Jobs, lanes::Lanes, listener::Listener, publish::Publish, result::ResultOf, send::Send,
-    status::Status, tail::Tail, up::Up, usage::Usage,
+    history::History, jobs::Jobs, lanes::Lanes, listener::Listener, publish::Publish, result::ResultOf,
+    schedules::Schedules, send::Send, status::Status, tail::Tail, up::Up, usage::Usage,
 };
 use config::Tables;
 use tokio::runtime::Builder;
@@ -45,8 +45,10 @@ enum Command {
     Send(Box<Send>),
     /// Show a job's state, and the response that was kept
     Result(ResultOf),
-    /// List the unfinished jobs, or cancel them
+    /// List the unfinished jobs, cancel them, or start one now
     Jobs(Box<Jobs>),
+    /// List the schedules; show, pause, resume, run or delete one
+    Schedules(Schedules),
     /// Count the jobs that failed for good by their cause; list, replay or purge them
     Dead(Box<Dead>),
     /// List the lanes; pause, resume or limit one
@@ -99,6 +101,7 @@ pub fn run_relayer() -> ExitCode {
         Command::Send(send) => once(send.run()),
         Command::Result(result) => once(result.run()),
         Command::Jobs(jobs) => once(jobs.run()),
+        Command::Schedules(schedules) => once(schedules.run()),
         Command::Usage(usage) => once(usage.run()),
         Command::Dead(dead) => once(dead.run()),
         Command::Lanes(lanes) => once(lanes.run()),

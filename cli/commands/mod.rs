@@ -13,6 +13,7 @@ pub mod lanes;
 pub mod listener;
 pub mod publish;
 pub mod result;
+pub mod schedules;
 pub mod send;
 pub mod status;
 pub mod tail;

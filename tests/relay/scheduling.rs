@@ -51,6 +51,54 @@ async fn a_schedule_makes_one_job_a_tick_and_one_to_catch_up() {
 }
 
 #[tokio::test]
+async fn a_paused_schedule_skips_its_ticks_across_a_crash_and_still_runs_on_request() {
+    let (mut crew, target, clock) = (Crew::own().await, Target::ok().await, Target::ok().await);
+    let every_second = [("x-relayer-cron", "* * * * * *")];
+    let id = crew.a.relay(&target.url, &every_second).await;
+    crew.a.relay(&clock.url, &every_second).await;
+    target.first().await;
+    assert!(crew.a.command(&["schedules", "pause", &id]).await.0);
+    crew.crash().await;
+    let paused = crew.b.get(&format!("/schedules/{id}")).await.ok();
+    assert_eq!((&paused["paused"], &paused["next"]), (&json!(true), &Value::Null));
+    clock.gets(clock.count() + 3).await;
+
+    let on_request = crew.b.post(&format!("/schedules/{id}/run"), json!({})).await.id();
+    let runs = crew.a.get(&format!("/schedules/{id}")).await.ok()["runs"].clone();
+    assert_eq!((text(&runs[0]["id"]), &runs[1]["id"]), (&*on_request, &paused["last_job"]));
+    until("it is delivered", async || target.ids().contains(&on_request)).await;
+    assert!(crew.a.command(&["schedules", "resume", &id]).await.0);
+    target.gets(target.count() + 1).await;
+}
+
+#[tokio::test]
+async fn a_schedule_shows_how_its_last_ten_runs_ended() {
+    let system = System::own().await;
+    let answered = std::sync::atomic::AtomicUsize::new(0);
+    let target = Target::scripted(move |_| match answered.fetch_add(1, std::sync::atomic::Ordering::Relaxed) {
+        ..9 => Act::status(200),
+        9 => Act::status(404),
+        10 => Act::status(500),
+        _ => Act::Hold,
+    })
+    .await;
+    let (api, body) = (&system.api, "x".repeat(100_000));
+    let id = api.offer(&target.url, &[("x-relayer-cron", "0 0 29 2 *")], &*body).await.id();
+    for count in 1..=12 {
+        system.redis.drained().await;
+        api.post(&format!("/schedules/{id}/run"), json!({})).await.ok();
+        assert_eq!(target.gets(count).await[count - 1].body, body);
+    }
+
+    let runs = api.get(&format!("/schedules/{id}")).await.ok()["runs"].as_array().unwrap().clone();
+    assert_eq!(column(&runs, "outcome"), format!("null failed rejected{}", " delivered".repeat(7)));
+    assert_eq!(api.get(&format!("/jobs/{}", text(&runs[0]["id"]))).await.ok()["schedule"], id);
+    assert_contains(&api.command(&["schedules", "show", &id]).await.1, "failed      the target answered 500");
+    assert!(api.command(&["schedules", "delete", &id]).await.0);
+    assert!(!system.redis.keys().iter().any(|key| key.contains("schedule") || key.contains("last_ticks")));
+}
+
+#[tokio::test]
 async fn exponential_waits_grow_up_to_their_cap_across_a_crash() {
     let (mut crew, target) = (Crew::own().await, Target::always(Act::HangUp).await);
     let id = crew

@@ -9,6 +9,8 @@ use super::{headers::Headers, id::Id, mask::Mask, policy::Policy, pubsub::Delive
 
 /// How much of a body is shown where jobs are listed or recorded.
 pub const PREVIEW_BYTES: usize = 64 * 1024;
+/// A preview of this size has the whole of any body.
+pub const WHOLE_BODY: usize = 1 << 30;
 
 /// One HTTP request to deliver. A job never changes once it has been accepted.
 ///

@@ -30,6 +30,13 @@ impl NewJob {
         Self { id, lane, job, start: Start::Now, idempotency_key: None }
     }
 
+    /// Turns a schedule into the job that one of its ticks queues.
+    pub fn into_run(self) -> Self {
+        let Self { id, lane, mut job, .. } = self;
+        job.policy.extras_mut().schedule = Some(id);
+        Self::new(Id::new(id.partition()), lane, job)
+    }
+
     /// Estimates the size of the job's record.
     pub fn rough_bytes(&self) -> usize {
         self.job.url.len() + self.job.headers.byte_len() + self.job.body_len

@@ -5,7 +5,7 @@ use std::{str::FromStr, sync::LazyLock};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::{cron::Cron, rate::Rate, retry::Retry, statuses::Statuses};
+use super::{cron::Cron, id::Id, rate::Rate, retry::Retry, statuses::Statuses};
 use crate::codec::units::Millis;
 
 /// How the caller asked for a job to be handled.
@@ -52,6 +52,9 @@ pub struct Extras {
     /// A certificate to trust for the target, in PEM.
     #[serde(rename = "8")]
     pub server_cert: Option<Bytes>,
+    /// The schedule that made this job.
+    #[serde(rename = "9", default, skip_serializing_if = "Option::is_none")]
+    pub schedule: Option<Id>,
 }
 
 /// The limits that a caller asks for on the job's lane.
@@ -71,6 +74,10 @@ impl Policy {
     pub fn extras(&self) -> &Extras {
         static NONE: LazyLock<Extras> = LazyLock::new(Extras::default);
         self.extras.as_deref().unwrap_or(&NONE)
+    }
+
+    pub fn extras_mut(&mut self) -> &mut Extras {
+        self.extras.get_or_insert_default()
     }
 
     pub fn calls_back(&self) -> bool {

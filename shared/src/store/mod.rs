@@ -62,7 +62,7 @@ pub use self::{
         links::{LinkChange, Linking},
         tree::{Creation, Deletion, Resource},
     },
-    schedules::list::Schedule,
+    schedules::list::{Run, RunOutcome, Schedule},
     topics::{
         catalog::{Catalog, CatalogVersion, Link},
         channels::Depth,

@@ -57,6 +57,9 @@ pub struct JobDetails {
     lane: Option<String>,
     #[serde(rename = "traceID", skip_serializing_if = "Option::is_none")]
     trace_id: Option<String>,
+    /// The schedule that made the job.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    schedule: Option<Id>,
     /// For a callback: the job that it reports on.
     #[serde(skip_serializing_if = "Option::is_none")]
     callback_of: Option<Id>,
@@ -106,6 +109,7 @@ impl JobDetails {
             owner: job.owner.clone(),
             lane: Lane::of(&job).map(|lane| lane.to_string()),
             trace_id: job.policy.extras().trace_id.clone(),
+            schedule: job.policy.extras().schedule,
             callback_of: job.parent().map(|parent| parent.id),
             channel: job.delivery().map(|delivery| delivery.key.name.clone()),
             request: Some(request),

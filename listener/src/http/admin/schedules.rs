@@ -1,10 +1,14 @@
-//! `/schedules`: listing and deleting schedules. A relay with `X-Relayer-Cron` makes one.
+//! `/schedules`: listing, pausing, running and deleting schedules. A relay with `X-Relayer-Cron` makes one.
 
 use std::sync::Arc;
 
 use relayer_shared::{
-    model::{id::Id, view},
-    store::Schedule,
+    model::{
+        id::Id,
+        job::{PREVIEW_BYTES, WHOLE_BODY},
+        view,
+    },
+    store::{Run, RunOutcome, Schedule},
 };
 use serde::Serialize;
 use utoipa::ToSchema;
@@ -13,6 +17,7 @@ use super::job_view::JobDetails;
 use crate::{
     app::App,
     http::{
+        body::wait_for_memory,
         call::Call,
         endpoint::{
             Endpoint, Nothing,
@@ -28,6 +33,17 @@ pub fn endpoints() -> Vec<Endpoint> {
         Endpoint::get("/schedules", list).named("Schedules", "listSchedules", "List schedules"),
         Endpoint::get("/schedules/{id}", show).named("Schedules", "getSchedule", "Show one schedule"),
         Endpoint::delete("/schedules/{id}", delete).named("Schedules", "deleteSchedule", "Delete a schedule"),
+        Endpoint::post("/schedules/{id}/pause", |call, path, Nothing| set_paused(call, path, true)).named(
+            "Schedules",
+            "pauseSchedule",
+            "Skip a schedule's ticks",
+        ),
+        Endpoint::post("/schedules/{id}/resume", |call, path, Nothing| set_paused(call, path, false)).named(
+            "Schedules",
+            "resumeSchedule",
+            "End a schedule's pause",
+        ),
+        Endpoint::post("/schedules/{id}/run", run).named("Schedules", "runSchedule", "Queue a schedule's job now"),
     ]
 }
 
@@ -48,8 +64,11 @@ struct ScheduleView {
     /// The time of the schedule's next tick.
     #[serde(skip_serializing_if = "Option::is_none")]
     next: Option<String>,
+    paused: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     last_job: Option<Id>,
+    /// The last ten jobs that the schedule made, newest first.
+    runs: Vec<RunView>,
     /// If the schedule is suspended, the permission that its owner has lost.
     #[serde(skip_serializing_if = "Option::is_none")]
     suspended: Option<String>,
@@ -57,13 +76,43 @@ struct ScheduleView {
     details: JobDetails,
 }
 
+#[derive(Serialize, ToSchema)]
+#[schema(as = ScheduleRun)]
+struct RunView {
+    id: Id,
+    date: String,
+    /// Absent while the job is unfinished.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    outcome: Option<RunOutcome>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    error: Option<String>,
+}
+
+impl RunView {
+    fn new(Run { id, time_ms, outcome, error }: Run) -> Option<Self> {
+        Some(Self { id, date: view::date(time_ms?), outcome, error })
+    }
+}
+
 impl ScheduleView {
-    fn new(Schedule { id, next_tick, last_job, job }: Schedule, app: &App) -> Self {
+    fn new(Schedule { id, next_tick, is_paused, runs, job }: Schedule, app: &App) -> Self {
         let suspended = app.store.directory().check_relay(&job.owner, job.mode).err();
         let (cron, timezone) =
             job.policy.extras().cron.clone().map(|cron| (cron.pattern, cron.timezone)).unwrap_or_default();
         let next = next_tick.filter(|_| suspended.is_none()).map(view::date);
-        Self { id, cron, timezone, next, last_job, suspended, details: JobDetails::new(job, &app.mask) }
+        let last_job = runs.first().map(|run| run.id);
+        let runs = runs.into_iter().filter_map(RunView::new).collect();
+        Self {
+            id,
+            cron,
+            timezone,
+            next,
+            paused: is_paused,
+            last_job,
+            runs,
+            suspended,
+            details: JobDetails::new(job, &app.mask),
+        }
     }
 }
 
@@ -85,8 +134,28 @@ async fn delete(call: Arc<Call>, path: IdPath, _: Nothing) -> Answer<Json<Done>>
     Ok(reply::done(None))
 }
 
+async fn set_paused(call: Arc<Call>, path: IdPath, is_paused: bool) -> Answer<Json<Done>> {
+    let schedule = find(&call, path).await?;
+    call.app.store.set_schedule_paused(&schedule, is_paused).await?;
+    Ok(reply::done(Some(schedule.id)))
+}
+
+/// Answers with the id of the new job.
+async fn run(call: Arc<Call>, path: IdPath, _: Nothing) -> Answer<Json<Done>> {
+    call.user()?.check_relay().map_err(ApiError::Forbidden)?;
+    let (app, found) = (&call.app, find(&call, path).await?);
+    let _reservation = wait_for_memory(app.budget.reserve(2 * found.job.body_len)).await?;
+    let schedule = app.store.schedule(found.id, WHOLE_BODY).await?.ok_or_else(unknown)?;
+    let ids = app.store.run_schedule(schedule).await?.map_err(|refusal| ApiError::Full(refusal.to_string()))?;
+    Ok(reply::done(Some(*ids.first().ok_or_else(unknown)?)))
+}
+
 async fn find(call: &Call, path: IdPath) -> Answer<Schedule> {
-    let (user, unknown) = (call.user()?, || ApiError::NotFound("no schedule has this id".to_owned()));
-    let schedule = call.app.store.schedule(path.id.0.ok_or_else(unknown)?).await?;
+    let user = call.user()?;
+    let schedule = call.app.store.schedule(path.id.0.ok_or_else(unknown)?, PREVIEW_BYTES).await?;
     schedule.filter(|schedule| user.may_see(&schedule.job.owner)).ok_or_else(unknown)
+}
+
+fn unknown() -> ApiError {
+    ApiError::NotFound("no schedule has this id".to_owned())
 }

@@ -4,6 +4,7 @@
 -- @include queue/include/new_jobs.lua
 -- @include queue/include/ticket.lua
 -- @include redis/include/repeats.lua
+-- @include schedules/include/schedules.lua
 -- @include usage/include/memory.lua
 -- @include usage/include/shares.lua
 
@@ -33,12 +34,8 @@ end
 
 -- Returns whether the job's owner had room for another schedule.
 local function add_schedule(job, first_tick_ms)
-  local owner = owner_of(job.lane) .. ' '
-  if redis.call('ZLEXCOUNT', keys.schedule_owners, '[' .. owner, '(' .. owner .. '\255') >= MAX_SCHEDULES then return false end
-  redis.call('SET', schedule_key(job.id), job.record)
-  redis.call('ZADD', keys.schedule_owners, 0, owner .. job.id)
-  redis.call('ZADD', keys.schedules, whole(first_tick_ms), job.id)
-  ledger.add('redis', owner_of(job.lane), 'schedules', #job.record + ledger.JOB_OVERHEAD_BYTES)
+  if schedules.count_of(owner_of(job.lane)) >= MAX_SCHEDULES then return false end
+  schedules.store(job.id, owner_of(job.lane), job.record, first_tick_ms)
   return true
 end
 

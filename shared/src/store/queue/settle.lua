@@ -58,6 +58,7 @@ local function finish(job, item)
     redis.call('SET', job_key(job.id), start)
     job.shortened_bytes = #start
   end
+  job.cause = letter and letter.error or item.rejection
   guarded(end_job, job, ending, letter)
   if item.rejection then note_rejection(job.lane, item.rejection) end
   if item.result then

@@ -1,5 +1,6 @@
 -- Reads one schedule, or a page of those of one owner or of all.
 -- @include queue/include/preview.lua
+-- @include schedules/include/runs.lua
 
 local start = request.owner and request.owner .. ' ' or ''
 local first, last = '[' .. start, '(' .. start .. '\255'
@@ -18,7 +19,8 @@ while #schedules < math.min(request.max_schedules, #found) and bytes < request.m
   schedules[#schedules + 1] = {
     id = id,
     next_tick_ms = tonumber(redis.call('ZSCORE', keys.schedules, id)) or 0,
-    last_job = redis.call('HGET', keys.last_ticks, id) or nil,
+    is_paused = redis.call('HEXISTS', keys.paused_schedules, id) == 1,
+    runs = schedule_runs.read(id),
     preview = attach(record),
   }
 end

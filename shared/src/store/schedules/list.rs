@@ -22,9 +22,31 @@ pub struct Schedule {
     pub id: Id,
     /// In Unix milliseconds.
     pub next_tick: Option<i64>,
-    pub last_job: Option<Id>,
-    /// The job that each tick copies, with a preview of its body.
+    pub is_paused: bool,
+    /// The latest runs, newest first.
+    pub runs: Vec<Run>,
+    /// The job that each tick copies, whose body may be cut short.
     pub job: Job,
+}
+
+/// A job that a schedule has made.
+#[derive(Deserialize)]
+pub struct Run {
+    pub id: Id,
+    /// When the job was queued. This is not known for a run from format 1, and neither is the outcome.
+    pub time_ms: Option<i64>,
+    /// Absent while the job is unfinished.
+    pub outcome: Option<RunOutcome>,
+    pub error: Option<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize, utoipa::ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum RunOutcome {
+    Delivered,
+    Rejected,
+    Failed,
+    Cancelled,
 }
 
 #[derive(Serialize)]
@@ -50,7 +72,8 @@ struct ListReply {
 struct StoredSchedule {
     id: String,
     next_tick_ms: i64,
-    last_job: Option<String>,
+    is_paused: bool,
+    runs: Vec<Run>,
     preview: Payload,
 }
 
@@ -68,11 +91,12 @@ impl List<'_> {
 }
 
 impl StoredSchedule {
-    fn decode(&self, payloads: &Payloads) -> Option<Schedule> {
+    fn decode(self, payloads: &Payloads) -> Option<Schedule> {
         Some(Schedule {
             id: self.id.parse().ok()?,
             next_tick: (self.next_tick_ms < NEVER).then_some(self.next_tick_ms),
-            last_job: self.last_job.as_ref().and_then(|id| id.parse().ok()),
+            is_paused: self.is_paused,
+            runs: self.runs,
             job: record::decode_job_preview(payloads.get(self.preview)).ok()?,
         })
     }
@@ -92,7 +116,7 @@ impl Store {
             let max_schedules = if bytes < MAX_BYTES { limit - schedules.len() } else { 0 };
             let request = List { owner, skipped, max_schedules, ..List::FIRST };
             let (reply, payloads) = client.run_with(&request, Payloads::NONE).await?;
-            schedules.extend(reply.schedules.iter().filter_map(|stored| stored.decode(&payloads)));
+            schedules.extend(reply.schedules.into_iter().filter_map(|stored| stored.decode(&payloads)));
             if reply.has_more {
                 return Ok((schedules, true));
             }
@@ -101,9 +125,10 @@ impl Store {
         Ok((schedules, false))
     }
 
-    pub async fn schedule(&self, id: Id) -> Result<Option<Schedule>, StoreError> {
-        let request = List { id: Some(id), ..List::FIRST };
+    /// Reads a schedule with up to `body_bytes` of its body.
+    pub async fn schedule(&self, id: Id, body_bytes: usize) -> Result<Option<Schedule>, StoreError> {
+        let request = List { id: Some(id), preview_bytes: body_bytes, ..List::FIRST };
         let (reply, payloads) = self.client(id.partition()).run_with(&request, Payloads::NONE).await?;
-        Ok(reply.schedules.first().and_then(|stored| stored.decode(&payloads)))
+        Ok(reply.schedules.into_iter().next().and_then(|stored| stored.decode(&payloads)))
     }
 }

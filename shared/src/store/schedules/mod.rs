@@ -3,7 +3,14 @@
 
 pub mod delete;
 pub mod list;
+pub mod pause;
 pub mod tick;
 
-/// The time that is stored as the next tick of a schedule that will never tick again.
+use crate::model::job::Job;
+
+/// The time that is stored as the next tick of a schedule that is paused, or will never tick again.
 const NEVER: i64 = 1 << 52;
+
+fn next_tick(schedule: &Job, after_ms: i64) -> i64 {
+    schedule.policy.extras().cron.as_ref().and_then(|cron| cron.next_after(after_ms)).unwrap_or(NEVER)
+}

@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{NEVER, delete::Delete};
+use super::{delete::Delete, list::Schedule, next_tick};
 use crate::{
     codec::record::{self, RecordError},
     model::{
-        id::{Id, Partition},
+        id::{Id, Partition, random_token},
         job::Mode,
         lane::Lane,
         new_job::NewJob,
@@ -19,7 +19,10 @@ use crate::{
         Store, StoreError,
         events::add::PENDING,
         queue::new_job::JobFields,
-        redis::script::{Payload, Payloads, script},
+        redis::{
+            batches::BatchId,
+            script::{Payload, Payloads, script},
+        },
         usage::shares::{ByteLimits, OverShare},
     },
 };
@@ -49,7 +52,9 @@ struct DueSchedule {
 script!("schedules/due.lua": ReadDue => ReadDueReply);
 
 #[derive(Serialize)]
-struct Tick {
+struct Tick<'a> {
+    /// Present for a run on request.
+    batch: Option<BatchId<'a>>,
     pending_event: Payload,
     schedules: Vec<ScheduleTick>,
     byte_limits: ByteLimits,
@@ -58,10 +63,16 @@ struct Tick {
 #[derive(Serialize)]
 struct ScheduleTick {
     id: String,
-    tick_ms: i64,
-    next_tick_ms: i64,
-    /// Absent for a suspended schedule, which skips its tick.
-    job: Option<JobFields>,
+    /// Absent for a run on request, which leaves the next tick as it is.
+    tick: Option<TickTimes>,
+    /// Empty for a suspended schedule, which skips its tick.
+    jobs: Vec<JobFields>,
+}
+
+#[derive(Serialize)]
+struct TickTimes {
+    due_ms: i64,
+    next_ms: i64,
 }
 
 #[derive(Deserialize)]
@@ -70,9 +81,10 @@ struct TickReply {
     is_full: bool,
     /// Why a tick was put off, if one was.
     over_share: Option<OverShare>,
+    queued: usize,
 }
 
-script!("schedules/tick.lua": Tick => TickReply);
+script!("schedules/tick.lua": Tick<'_> => TickReply);
 
 impl Store {
     /// Queues one job for each schedule that is due, however many ticks it has missed. Returns how long the caller can
@@ -94,8 +106,9 @@ impl Store {
         let (mut payloads, mut schedules, mut owners) = (Payloads::default(), Vec::new(), Vec::new());
         for DueSchedule { id, tick_ms, record } in due {
             let job = record::decode_job(records.get(record));
-            let (lane, job) = match job.and_then(|job| Ok((Lane::of(&job).ok_or(RecordError::Corrupt)?, job))) {
-                Ok(readable) => readable,
+            let readable = |job| id.parse().ok().zip(Lane::of(&job)).map(|(id, lane)| NewJob::new(id, lane, job));
+            let schedule = match job.and_then(|job| readable(job).ok_or(RecordError::Corrupt)) {
+                Ok(schedule) => schedule,
                 // The schedule stays due until a newer consumer sees it.
                 Err(RecordError::NeedsNewerVersion) => continue,
                 Err(RecordError::Corrupt) => {
@@ -104,25 +117,50 @@ impl Store {
                     continue;
                 }
             };
-            let next_tick_ms =
-                job.policy.extras().cron.as_ref().and_then(|cron| cron.next_after(now_ms)).unwrap_or(NEVER);
+            let job = &schedule.job;
+            let tick = Some(TickTimes { due_ms: tick_ms, next_ms: next_tick(job, now_ms) });
             let is_suspended = job.mode == Mode::Shared
                 && self.suspension_reason(|users| users.check_relay(&job.owner, job.mode)).await?.is_some();
             owners.push(job.owner.clone());
-            let job =
-                (!is_suspended).then(|| JobFields::new(&NewJob::new(Id::new(partition), lane, job), &mut payloads));
-            schedules.push(ScheduleTick { id, tick_ms, next_tick_ms, job });
+            let runs = if is_suspended { Vec::new() } else { self.runs_of(schedule).await? };
+            let jobs = runs.iter().map(|run| JobFields::new(run, &mut payloads)).collect();
+            schedules.push(ScheduleTick { id, tick, jobs });
         }
         if schedules.is_empty() {
             let wait = first_tick_ms.map(|tick| tick - now_ms).filter(|wait| *wait > 0);
             return Ok(wait.map(|wait| Duration::from_millis(wait.unsigned_abs())));
         }
         let byte_limits = self.byte_limits(partition, owners.iter().map(String::as_str).collect()).await;
-        let request = Tick { pending_event: payloads.add(PENDING.clone()), schedules, byte_limits };
-        let (TickReply { is_full, over_share }, _) = client.run_with(&request, &payloads).await?;
+        let request = Tick { batch: None, pending_event: payloads.add(PENDING.clone()), schedules, byte_limits };
+        let (TickReply { is_full, over_share, .. }, _) = client.run_with(&request, &payloads).await?;
         if let Some(cause) = over_share.filter(|_| OVER_SHARE_REPORTS.allows()) {
             self.report(format!("a schedule waits to tick: {cause}")).await;
         }
         Ok((!is_full).then_some(Duration::ZERO))
+    }
+
+    /// Runs a schedule once, even if it is paused. `schedule` must have its whole body. Returns the ids of the jobs,
+    /// of which there are none if the schedule has been deleted meanwhile.
+    pub async fn run_schedule(&self, schedule: Schedule) -> Result<Result<Vec<Id>, OverShare>, StoreError> {
+        let (Schedule { id, job, .. }, mut payloads, token) = (schedule, Payloads::default(), random_token());
+        let byte_limits = self.byte_limits(id.partition(), vec![&job.owner]).await;
+        let runs = self.runs_of(NewJob::new(id, Lane::of(&job).ok_or(RecordError::Corrupt)?, job)).await?;
+        let jobs = runs.iter().map(|run| JobFields::new(run, &mut payloads)).collect();
+        let request = Tick {
+            batch: Some(BatchId::only(&token)),
+            pending_event: payloads.add(PENDING.clone()),
+            schedules: vec![ScheduleTick { id: id.to_string(), tick: None, jobs }],
+            byte_limits,
+        };
+        let client = self.client(id.partition());
+        match client.run_replicated_if(&request, &payloads, |_| true).await?.0 {
+            TickReply { is_full: true, .. } => Err(client.full_error().await),
+            TickReply { over_share: Some(refusal), .. } => Ok(Err(refusal)),
+            TickReply { queued, .. } => Ok(Ok(runs.iter().take(queued).map(|run| run.id).collect())),
+        }
+    }
+
+    async fn runs_of(&self, schedule: NewJob) -> Result<Vec<NewJob>, StoreError> {
+        Ok(vec![schedule.into_run()])
     }
 }

@@ -192,6 +192,7 @@ fn extras(reader: &mut Reader<'_>) -> Extras {
         wants_base64: reader.read(ENCODING, values::is_base64).unwrap_or(false),
         proxy: reader.read(PROXY, |text| target::proxy(text).map(String::from)),
         server_cert: reader.read(SERVER_CERT, values::certificate),
+        ..Extras::default()
     }
 }
 

@@ -24,6 +24,17 @@ local function add_counts(key, counts, sign)
   return emptied
 end
 
+-- Returns a table of those of the named fields that a hash has, with their values.
+local function fields_among(key, names)
+  local found = {}
+  for first = 1, redis.call('EXISTS', key) * #names, MAX_VALUES do
+    for index, value in ipairs(redis.call('HMGET', key, unpack(names, first, math.min(first + MAX_VALUES - 1, #names)))) do
+      found[names[first + index - 1]] = value or nil
+    end
+  end
+  return found
+end
+
 -- Returns true if a single EXISTS shows that none of these lanes has the key that `key_of` names. With too many lanes
 -- for one call, it returns false.
 local function none_has(key_of, lanes)

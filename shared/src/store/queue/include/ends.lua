@@ -4,6 +4,7 @@
 -- @include queue/include/counts.lua
 -- @include queue/include/ticket.lua
 -- @include redis/include/pubsub.lua
+-- @include schedules/include/runs.lua
 -- @include topics/include/channels.lua
 -- @include usage/include/ledger.lua
 -- @include usage/include/usage.lua
@@ -13,8 +14,8 @@ local ends_by_lane, bytes_by_ended_lane, counts_by_ending, ended, ended_bytes, f
 -- The ids of the ended jobs that have a result, for which callers may be waiting.
 local ended_results = {}
 
--- How each job ended, unless it was settled in a group of delivered jobs.
-local ending_by_id = {}
+-- The ended jobs, each with its `ending`, except those that were settled in a group of delivered jobs.
+local ended_by_id = {}
 
 -- What ended jobs keep in Redis until the handlers have read their events, by user.
 local kept_for_events = {}
@@ -50,11 +51,11 @@ local function end_delivered_jobs(lane, ids, bytes, attempts)
   end
 end
 
--- Ends one job. Its record is freed, unless the job has become a dead letter.
+-- Ends one job. Its record is freed, unless the job has become a dead letter. `job.cause` may say why it failed.
 local function end_job(job, ending, is_dead_letter)
   local bytes = job.bytes - end_in_overflow(job.lane, job.id)
   count_ends(job.lane, ending, 1, bytes)
-  ending_by_id[job.id] = ending
+  ended_by_id[job.id], job.ending = job, ending
   if job.attempts > 0 then retried[#retried + 1] = job.id end
   if not is_dead_letter then
     freed[#freed + 1], job.has_freed_record = job.id, true
@@ -88,10 +89,12 @@ end
 
 -- Updates the hashes that hold something for only a few jobs. They are usually all empty, which one call shows.
 local function write_rare_ends()
-  if redis.call('EXISTS', keys.cancelling) == 0 then return end
-  for _, id in ipairs(freed) do ending_by_id[id] = ending_by_id[id] or 'delivered' end
-  local ids = names_in(ending_by_id)
+  if ended == 0 or redis.call('EXISTS', keys.cancelling, keys.schedule_runs) == 0 then return end
+  local DELIVERED = { ending = 'delivered' }
+  for _, id in ipairs(freed) do ended_by_id[id] = ended_by_id[id] or DELIVERED end
+  local ids = names_in(ended_by_id)
   call_with(ids, 'HDEL', keys.cancelling)
+  for id in pairs(fields_among(keys.schedule_runs, ids)) do schedule_runs.note_end(id, ended_by_id[id].ending, ended_by_id[id].cause) end
 end
 
 local function wake_waiting_callers()

@@ -1,0 +1,95 @@
+//! `relayer schedules`: lists the schedules, and shows, pauses, resumes, runs or deletes one.
+
+use std::num::NonZeroUsize;
+
+use http::Method;
+use serde_json::Value;
+
+use crate::{
+    client::Client,
+    config::ONE_CALL,
+    terminal::{cell, error_cell, table},
+};
+
+#[derive(clap::Args)]
+#[command(next_help_heading = ONE_CALL)]
+pub struct Schedules {
+    #[command(subcommand)]
+    action: Option<Action>,
+    /// The most to list
+    #[arg(long, default_value = "1000", value_name = "COUNT")]
+    limit: NonZeroUsize,
+    #[command(flatten)]
+    client: Client,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// List them, which is the default
+    List,
+    /// Show a schedule, and how its last runs ended
+    Show(One),
+    /// Skip a schedule's ticks until it is resumed
+    Pause(One),
+    /// End a pause
+    Resume(One),
+    /// Queue a schedule's job now, and print the job's id
+    Run(One),
+    /// Delete a schedule. The jobs that it has made go on
+    Delete(One),
+}
+
+#[derive(clap::Args)]
+struct One {
+    /// The schedule's id or name
+    schedule: String,
+}
+
+impl Schedules {
+    pub async fn run(&self) -> anyhow::Result<()> {
+        let client = &self.client;
+        let call = async |method, one: &One, action: &[&str]| {
+            client.call(method, &[&["schedules", &one.schedule], action].concat(), &[]).await
+        };
+        match &self.action {
+            None | Some(Action::List) => {
+                let schedules = client.collect(&["schedules"], &[], "schedules", self.limit.get()).await?;
+                client.print_list("schedules", schedules, "There is no schedule.", listing);
+            }
+            Some(Action::Show(one)) => client.print(&call(Method::GET, one, &[]).await?, details),
+            Some(Action::Pause(one)) => client.print(&call(Method::POST, one, &["pause"]).await?, |_| "Paused.".into()),
+            Some(Action::Resume(one)) => {
+                client.print(&call(Method::POST, one, &["resume"]).await?, |_| "Resumed.".into())
+            }
+            Some(Action::Run(one)) => client.print(&call(Method::POST, one, &["run"]).await?, |job| cell(&job["id"])),
+            Some(Action::Delete(one)) => client.print(&call(Method::DELETE, one, &[]).await?, |_| "Deleted.".into()),
+        }
+        Ok(())
+    }
+}
+
+fn listing(schedules: &[Value]) -> String {
+    let row = |schedule: &Value| {
+        let [id, name, cron, timezone] = ["id", "name", "cron", "timezone"].map(|field| cell(&schedule[field]));
+        let next = match schedule["suspended"].as_str() {
+            Some(_) => "suspended".to_owned(),
+            None if schedule["paused"] == true => "paused".to_owned(),
+            None => cell(&schedule["next"]),
+        };
+        [id, name, cron, timezone, next, outcome(&schedule["runs"][0]), cell(&schedule["request"]["url"])]
+    };
+    table(["ID", "NAME", "CRON", "TIMEZONE", "NEXT", "LAST RUN", "URL"], schedules.iter().map(row))
+}
+
+fn details(schedule: &Value) -> String {
+    let row = |run: &Value| [cell(&run["date"]), cell(&run["id"]), outcome(run), error_cell(&run["error"])];
+    let runs = match schedule["runs"].as_array().filter(|runs| !runs.is_empty()) {
+        Some(runs) => table(["RUN AT", "JOB", "OUTCOME", "ERROR"], runs.iter().map(row)),
+        None => "It has not run yet.".to_owned(),
+    };
+    format!("{}\n\n{runs}", listing(std::slice::from_ref(schedule)))
+}
+
+fn outcome(run: &Value) -> String {
+    if run.is_object() && run["outcome"].is_null() { "unfinished".to_owned() } else { cell(&run["outcome"]) }
+}
