@@ -4,7 +4,6 @@ use std::num::NonZeroUsize;
 
 use anyhow::{Context, ensure};
 use http::Method;
-use relayer_shared::model::id::Id;
 use serde_json::{Value, json};
 
 use crate::{
@@ -41,9 +40,9 @@ enum Action {
 #[derive(clap::Args)]
 #[command(next_help_heading = ONE_CALL)]
 struct Choice {
-    /// One job's id
+    /// One job's id or name
     #[arg(conflicts_with_all = ["all", "topic", "lane", "error", "since", "until"])]
-    id: Option<Id>,
+    id: Option<String>,
     /// Every one, which needs saying when there is no filter
     #[arg(long)]
     all: bool,
@@ -96,11 +95,11 @@ impl Dead {
     async fn apply(&self, Choice { id, all, filters }: &Choice, verb: &str, done: &str) -> anyhow::Result<()> {
         let (client, query) = (&self.client, filters.query());
         let (mut count, mut skipped) = (0, 0);
-        if let Some(id) = id.map(|id| id.to_string()) {
+        if let Some(id) = id.as_deref() {
             let (method, path) = if verb == "purge" {
-                (Method::DELETE, &["dead", &id][..])
+                (Method::DELETE, &["dead", id][..])
             } else {
-                (Method::POST, &["dead", &id, verb][..])
+                (Method::POST, &["dead", id, verb][..])
             };
             count = client.call(method, path, &[]).await.map(|_| 1)?;
         } else {

@@ -1,6 +1,5 @@
 //! `relayer history`: shows one job's timeline, or the latest events of all jobs.
 
-use relayer_shared::model::id::Id;
 use serde_json::Value;
 
 use super::result::is_rejection;
@@ -13,8 +12,8 @@ use crate::{
 #[derive(clap::Args)]
 #[command(next_help_heading = ONE_CALL)]
 pub struct History {
-    /// A job's id, for its timeline. Without it, the latest events of all jobs are listed
-    #[arg(conflicts_with_all = ["topic", "state", "since", "until", "limit"], value_parser = |id: &str| id.parse::<Id>().map(|id| id.to_string()))]
+    /// A job's id or name, for its timeline. Without it, the latest events of all jobs are listed
+    #[arg(conflicts_with_all = ["topic", "state", "since", "until", "limit"])]
     id: Option<String>,
     /// Only jobs with this topic
     #[arg(long)]

@@ -2,7 +2,7 @@
 
 use anyhow::{bail, ensure};
 use http::Method;
-use relayer_shared::{codec::units::Millis, model::id::Id};
+use relayer_shared::codec::units::Millis;
 use serde_json::Value;
 
 use crate::{
@@ -14,8 +14,8 @@ use crate::{
 #[derive(clap::Args)]
 #[command(next_help_heading = ONE_CALL)]
 pub struct ResultOf {
-    /// The job's id
-    id: Id,
+    /// The job's id or name
+    id: String,
     /// Wait this long for the job to end
     #[arg(long, value_name = "DURATION")]
     wait: Option<Millis>,
@@ -25,7 +25,7 @@ pub struct ResultOf {
 
 impl ResultOf {
     pub async fn run(&self) -> anyhow::Result<()> {
-        show(&self.client, &read(&self.client, &self.id.to_string(), self.wait).await?, self.wait.is_some())
+        show(&self.client, &read(&self.client, &self.id, self.wait).await?, self.wait.is_some())
     }
 }
 

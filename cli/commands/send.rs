@@ -39,6 +39,9 @@ pub struct Send {
     /// Start no earlier than this
     #[arg(long, value_name = "DURATION")]
     delay: Option<String>,
+    /// A name, which replaces your waiting job of that name
+    #[arg(long)]
+    name: Option<String>,
     /// A label to find it by
     #[arg(long)]
     topic: Option<String>,
@@ -71,6 +74,7 @@ impl Send {
             ("retry", &self.retry),
             ("retry-on", &self.retry_on),
             ("delay", &self.delay),
+            ("name", &self.name),
             ("topic", &self.topic),
             ("httpcallback", &self.callback),
             ("wait", &wait),

@@ -46,6 +46,7 @@ pub struct Task {
     pub owner: String,
     pub topic: Option<String>,
     pub trace_id: Option<String>,
+    pub name: Option<String>,
     pub method: String,
     pub http_version: String,
     /// The path and query that the listener was sent.
@@ -107,6 +108,9 @@ impl Event {
             object.serialize_entry("owner", &task.owner)?;
             if let Some(trace_id) = &task.trace_id {
                 object.serialize_entry("traceID", trace_id)?;
+            }
+            if let Some(name) = &task.name {
+                object.serialize_entry("name", name)?;
             }
             if self.state.is_state() {
                 object.serialize_entry("task", &task.view())?;
@@ -209,6 +213,7 @@ impl Task {
         Self {
             id,
             trace_id: job.policy.extras().trace_id.clone(),
+            name: job.policy.extras().name.clone(),
             owner: job.owner,
             topic: job.topic,
             method: job.method,

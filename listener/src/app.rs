@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use relayer_handlers::mongo::Database;
 use relayer_shared::{
-    codec::units::Millis,
     model::{job::Mode, mask::Mask},
     runtime::budget::Budget,
     store::{Intake, Publisher, Store},
@@ -32,7 +31,6 @@ pub struct App {
     /// they are.
     pub unauthenticated_budget: Budget,
     pub mask: Mask,
-    pub result_ttl: Millis,
     pub stopping: CancellationToken,
     pub connections: TaskTracker,
 }

@@ -111,7 +111,6 @@ impl Listener {
             budget: Budget::new(shared.max_buffered.0),
             unauthenticated_budget: Budget::new(shared.max_buffered.0 / 8),
             mask: shared.mask(),
-            result_ttl: shared.result_ttl,
             stopping: shutdown.stopping.clone(),
         });
         let drain_timeout = shared.drain_timeout.unwrap_or(DEFAULT_DRAIN_TIMEOUT);

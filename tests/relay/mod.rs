@@ -10,6 +10,7 @@ mod fairness;
 mod idempotency;
 mod lanes;
 mod limits;
+mod names;
 mod replaying;
 mod results;
 mod retries;

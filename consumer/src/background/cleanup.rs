@@ -1,4 +1,4 @@
-//! Removes expired dead letters, idle lanes and cancelled jobs, saves resources' values to disk, and warns about
+//! Removes expired dead letters, idle lanes, and cancelled or replaced jobs. It also saves resources' values to disk, and warns about
 //! handlers that are behind.
 
 use std::time::Duration;
@@ -29,6 +29,7 @@ pub async fn run(store: Store, settings: Settings, interval: Duration) {
             dropped += count;
             let _ = store.forget_idle_lanes(partition, settings.lane_idle).await;
             let _ = store.sweep_cancelled(partition).await;
+            let _ = store.confirm_names(partition).await;
         }
         if dropped > 0 {
             let text = format!("dead letters passed their byte budget (--max-dead); dropped the oldest {dropped}");

@@ -24,6 +24,16 @@ pub fn by_job() -> Document {
     doc! {"id": 1, "seq": 1}
 }
 
+/// This index covers only the documents that have a name, so other jobs do not pay for it.
+pub fn by_name() -> Document {
+    doc! {"owner": 1, "name": 1, "state": 1, "_id": 1}
+}
+
+fn only_where_present(field: &str, keys: Document) -> IndexModel {
+    let options = IndexOptions::builder().partial_filter_expression(doc! {field: {"$exists": true}});
+    IndexModel::builder().keys(keys).options(options.build()).build()
+}
+
 /// The index for a listing with these filters. Every such index includes `state`. A listing with no state filter merges
 /// one scan for each state, which saves a further index for each combination of filters.
 pub fn for_listing(by_owner: bool, by_topic: bool) -> Document {
@@ -37,9 +47,8 @@ pub async fn ensure(Collections { states, errors }: &Collections) -> Result<bool
     let were_there = has_any(states.list_index_names().await) && has_any(errors.list_index_names().await);
     let listings =
         [(false, false), (false, true), (true, false), (true, true)].map(|(owner, topic)| for_listing(owner, topic));
-    states
-        .create_indexes(listings.into_iter().chain([by_job()]).map(|keys| IndexModel::builder().keys(keys).build()))
-        .await?;
+    let complete = listings.into_iter().chain([by_job()]).map(|keys| IndexModel::builder().keys(keys).build());
+    states.create_indexes(complete.chain([only_where_present("name", by_name())])).await?;
     errors.create_index(IndexModel::builder().keys(by_job()).build()).await?;
     Ok(!were_there)
 }

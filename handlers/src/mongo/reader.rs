@@ -71,6 +71,13 @@ impl Database {
         self.page(Query { filter, index: indexes::by_job(), order: ("seq", 1) }, limit).await
     }
 
+    /// The job that was queued last with this name.
+    pub async fn latest_named(&self, owner: &str, name: &str) -> Result<Option<Id>, HistoryError> {
+        let filter = doc! {"owner": owner, "name": name, "state": EventKind::Pending.name()};
+        let page = self.page(Query { filter, index: indexes::by_name(), order: ("_id", -1) }, 1).await?;
+        Ok(page.events.first().and_then(|event| event["id"].as_str()?.parse().ok()))
+    }
+
     /// The states of all jobs that match, newest first.
     pub async fn search(&self, wanted: &Filter<'_>, cursor: Option<&str>, limit: usize) -> Result<Page, HistoryError> {
         let cursor = cursor.map(ObjectId::parse_str).transpose().map_err(|_| HistoryError::BadCursor)?;

@@ -9,6 +9,7 @@ mod call;
 mod dashboard;
 mod endpoint;
 mod error;
+mod id_or_name;
 mod pubsub;
 mod relay;
 mod reply;

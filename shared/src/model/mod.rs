@@ -11,6 +11,7 @@ pub mod idempotency;
 pub mod job;
 pub mod lane;
 pub mod mask;
+pub mod name;
 pub mod new_job;
 pub mod outcome;
 pub mod policy;

@@ -22,6 +22,9 @@ pub enum Start {
     /// The job never runs itself. It becomes a schedule, which queues a copy of it at each tick.
     Schedule {
         first_tick: i64,
+        /// The delay or the time that the caller gave, or 0. A named schedule that is declared again with the same
+        /// pattern and the same start keeps its next tick.
+        given_start: i64,
     },
 }
 
@@ -33,12 +36,18 @@ impl NewJob {
     /// Turns a schedule into the job that one of its ticks queues.
     pub fn into_run(self) -> Self {
         let Self { id, lane, mut job, .. } = self;
-        job.policy.extras_mut().schedule = Some(id);
+        let extras = job.policy.extras_mut();
+        (extras.schedule, extras.name) = (Some(id), None);
         Self::new(Id::new(id.partition()), lane, job)
+    }
+
+    pub fn is_schedule(&self) -> bool {
+        matches!(self.start, Start::Schedule { .. })
     }
 
     /// Estimates the size of the job's record.
     pub fn rough_bytes(&self) -> usize {
-        self.job.url.len() + self.job.headers.byte_len() + self.job.body_len
+        const OTHER_FIELDS_BYTES: usize = 256;
+        OTHER_FIELDS_BYTES + self.job.url.len() + self.job.headers.byte_len() + self.job.body_len
     }
 }

@@ -55,6 +55,8 @@ pub struct Extras {
     /// The schedule that made this job.
     #[serde(rename = "9", default, skip_serializing_if = "Option::is_none")]
     pub schedule: Option<Id>,
+    #[serde(rename = "10", default, skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
 }
 
 /// The limits that a caller asks for on the job's lane.

@@ -7,6 +7,7 @@ mod error;
 mod events;
 mod lanes;
 mod migrate;
+mod names;
 mod overflow;
 mod queue;
 mod redis;
@@ -42,7 +43,7 @@ pub use self::{
         cancel::{CancelCounts, Cancellation},
         capacity::{Capacity, Occupancy},
         claim::{Claim, Claimant, ClaimedJob},
-        enqueue::{Admission, Intake},
+        intake::{Accepted, Intake, Refusal, Submission},
         jobs::{Found, Progress},
         lease::{Lease, Renewal},
         result::StoredResult,
@@ -85,6 +86,7 @@ use self::{
     users::DirectoryCache,
 };
 use crate::{
+    codec::units::Millis,
     model::id::{Id, Partition},
     runtime::settings::Settings,
 };
@@ -102,6 +104,8 @@ struct Shared {
     user_totals: TotalsCache,
     plan_steps: StepPacer,
     overflow: OnceLock<Documents>,
+    /// How long the result of a job that this process cancels is kept.
+    result_ttl: Millis,
 }
 
 impl Store {
@@ -130,7 +134,16 @@ impl Store {
         let mut clients = vec![open(Partition(0)).await?];
         clients.extend(try_join_all(deployment.partitions.all().skip(1).map(open)).await?);
         let (catalog, directory, user_totals, plan_steps, overflow) = Default::default();
-        Ok(Self(Arc::new(Shared { deployment, clients, catalog, directory, user_totals, plan_steps, overflow })))
+        Ok(Self(Arc::new(Shared {
+            deployment,
+            clients,
+            catalog,
+            directory,
+            user_totals,
+            plan_steps,
+            overflow,
+            result_ttl: settings.result_ttl,
+        })))
     }
 
     /// Returns once a newer release has migrated the namespace. No call works from then on, so the process should stop.

@@ -30,10 +30,10 @@ def main(listener_url: str, target_url: str) -> None:
     lane = next(lane for lane in listing.lanes if lane.name == "admin/lanes/held")
     assert isinstance(lane, Lane), lane
 
-    result = get_result.sync(accepted.id, client=client, wait="50s")
+    result = get_result.sync(str(accepted.id), client=client, wait="50s")
     assert result is not None and not isinstance(result, Error), result
 
-    refusal = get_result.sync(accepted.id, client=client, wait="1h")
+    refusal = get_result.sync(str(accepted.id), client=client, wait="1h")
     assert isinstance(refusal, Error), refusal
 
     print(json.dumps({"id": str(result.id), "body": result.body, "depth": lane.depth, "errors": refusal.errors}))

@@ -27,7 +27,7 @@ impl Model {
                 Cancellation::Cancelled
             }
         };
-        assert_eq!(self.store.cancel(entry.id, &entry.job, HOUR).await.unwrap(), expected);
+        assert_eq!(self.store.cancel(entry.id, &entry.job).await.unwrap(), expected);
         if expected == Cancellation::Cancelled {
             self.note("cancelled");
         }

@@ -20,7 +20,7 @@ use relayer_shared::{
         retry::Retry,
     },
     runtime::settings::Settings,
-    store::{Admission, ClaimedJob, Found, Intake, Origin, Publication, Publisher, Registration, Store},
+    store::{ClaimedJob, Found, Intake, Origin, Publication, Publisher, Registration, Store, Submission},
 };
 
 use super::invariant::Snapshot;
@@ -173,7 +173,7 @@ impl Model {
         let lane = Lane::named("ann", name);
         let new = NewJob { start, ..NewJob::new(id, lane.clone(), job.clone()) };
         self.jobs.push(Entry { id, job, lane, limit, place, attempts: 0, is_dead_letter: false, is_cancelling: false });
-        assert_eq!(self.intake.enqueue(new).await.unwrap(), Admission::Accepted);
+        self.intake.submit(&mut Submission::new([new])).await.unwrap();
     }
 
     /// Each channel must get one new job, at the end of its lane.

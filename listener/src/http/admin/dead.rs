@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use relayer_shared::{
-    model::{job::Job, outcome, view},
+    model::{id::Id, job::Job, name::NameKind, outcome, view},
     store::{Cause, DeadFilter, DeadLetter, DeadPage, Found},
 };
 use serde::{Deserialize, Serialize};
@@ -18,9 +18,10 @@ use crate::{
         call::Call,
         endpoint::{
             Endpoint, Nothing,
-            values::{self, IdPath, Limit, Switch, Time, parameter},
+            values::{self, Limit, Switch, Time, parameter},
         },
         error::ApiError,
+        id_or_name::{IdOrName, OwnerQuery},
         reply::{self, Answer, Done, Json},
     },
 };
@@ -53,12 +54,12 @@ pub fn endpoints() -> Vec<Endpoint> {
             "deleteDead",
             "The same as POST /dead/purge",
         ),
-        Endpoint::post("/dead/{id}/replay", |call, path, Nothing| act_on_one(call, path, Action::Replay)).named(
+        Endpoint::post("/dead/{id}/replay", |call, path, query| act_on_one(call, path, query, Action::Replay)).named(
             GROUP,
             "replayOne",
             "Queue one dead letter again",
         ),
-        Endpoint::delete("/dead/{id}", |call, path, Nothing| act_on_one(call, path, Action::Purge)).named(
+        Endpoint::delete("/dead/{id}", |call, path, query| act_on_one(call, path, query, Action::Purge)).named(
             GROUP,
             "purgeOne",
             "Delete one dead letter",
@@ -189,10 +190,16 @@ async fn causes(call: Arc<Call>, _: Nothing, _: Nothing) -> Answer<Json<CauseLis
     Ok(Json::new(&CauseList { causes: causes.into_iter().map(view).collect(), more }))
 }
 
-async fn act_on_one(call: Arc<Call>, path: IdPath, action: Action) -> Answer<Json<Done>> {
-    let (app, user) = (&call.app, permitted_user(&call, action)?);
-    let unknown = || ApiError::NotFound("no dead letter has this id".to_owned());
-    let id = path.id.0.ok_or_else(unknown)?;
+fn unknown() -> ApiError {
+    ApiError::NotFound("no dead letter has this id or name".to_owned())
+}
+
+async fn act_on_one(call: Arc<Call>, path: IdOrName, query: OwnerQuery, action: Action) -> Answer<Json<Done>> {
+    path.act_on(&call, (NameKind::Job, &query), |id| act_on_id(&call, id, action)).await?.ok_or_else(unknown)
+}
+
+async fn act_on_id(call: &Call, id: Id, action: Action) -> Answer<Json<Done>> {
+    let (app, user) = (&call.app, permitted_user(call, action)?);
     let Some(Found::Dead(letter)) = app.store.job(id).await? else { return Err(unknown()) };
     if !user.may_see(letter.ticket.lane.owner()) {
         return Err(unknown());

@@ -16,9 +16,10 @@ use crate::http::{
     call::Call,
     endpoint::{
         Endpoint, Nothing,
-        values::{self, IdPath, Limit, Time, parameter},
+        values::{self, Limit, Time, parameter},
     },
     error::ApiError,
+    id_or_name::IdOrName,
     reply::{Answer, Json},
 };
 
@@ -89,6 +90,7 @@ struct JobEvent {
     owner: Option<String>,
     #[schema(rename = "traceID")]
     trace_id: Option<String>,
+    name: Option<String>,
     task: Option<HashMap<String, Value>>,
     attempt: Option<u32>,
     #[schema(rename = "idConsumer")]
@@ -100,12 +102,22 @@ struct JobEvent {
     result: Option<HashMap<String, Value>>,
 }
 
-async fn of_job(call: Arc<Call>, path: IdPath, query: JobQuery) -> Answer<Json<HistoryPage>> {
+async fn of_job(call: Arc<Call>, path: IdOrName, query: JobQuery) -> Answer<Json<HistoryPage>> {
     let (user, cursor) = (call.user()?, query.cursor.as_deref());
     let limit = query.limit.map_or(MAX_EVENTS_PER_JOB, |limit| limit.0);
-    let unknown = || ApiError::NotFound("no history has this id; a new job's may take a moment to arrive".to_owned());
+    let unknown =
+        || ApiError::NotFound("no history has this id or name; a new job's may take a moment to arrive".to_owned());
     let (history, reservation) = (history(&call)?, reserve_page(&call).await?);
-    let page = history.history_of(path.id.0.ok_or_else(unknown)?, user.owner_filter(), cursor, limit).await?;
+    let mut page = match path.text().parse() {
+        Ok(id) => history.history_of(id, user.owner_filter(), cursor, limit).await?,
+        Err(_) => Page::default(),
+    };
+    // The history outlasts a name's entry in Redis, so the name is looked up here.
+    if page.events.is_empty()
+        && let Some(id) = history.latest_named(&user.name, path.text()).await?
+    {
+        page = history.history_of(id, user.owner_filter(), cursor, limit).await?;
+    }
     if page.events.is_empty() && cursor.is_none() {
         return Err(unknown());
     }

@@ -51,6 +51,8 @@ pub struct JobView {
 /// The fields that jobs and schedules have in common. Most are absent if the job's record cannot be read.
 #[derive(Default, Serialize, ToSchema)]
 pub struct JobDetails {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    name: Option<String>,
     topic: String,
     owner: String,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -109,6 +111,7 @@ impl JobDetails {
             owner: job.owner.clone(),
             lane: Lane::of(&job).map(|lane| lane.to_string()),
             trace_id: job.policy.extras().trace_id.clone(),
+            name: job.policy.extras().name.clone(),
             schedule: job.policy.extras().schedule,
             callback_of: job.parent().map(|parent| parent.id),
             channel: job.delivery().map(|delivery| delivery.key.name.clone()),

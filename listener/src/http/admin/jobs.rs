@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use relayer_shared::{
-    model::{id::Id, job::Mode, lane::Lane, outcome::State},
+    model::{id::Id, job::Mode, lane::Lane, name::NameKind, outcome::State},
     store::{Cancellation, Found, RunNow},
 };
 use serde::Serialize;
@@ -12,8 +12,9 @@ use utoipa::ToSchema;
 use super::job_view::{JobDetails, JobView};
 use crate::http::{
     call::Call,
-    endpoint::{Endpoint, Nothing, values::IdPath},
+    endpoint::Endpoint,
     error::ApiError,
+    id_or_name::{IdOrName, OwnerQuery},
     reply::{self, Answer, Done, Json},
 };
 
@@ -29,11 +30,15 @@ pub fn endpoints() -> Vec<Endpoint> {
     ]
 }
 
-async fn show(call: Arc<Call>, path: IdPath, _: Nothing) -> Answer<Json<JobView>> {
-    let (app, id) = (&call.app, path.id.0.ok_or_else(unknown)?);
+async fn show(call: Arc<Call>, path: IdOrName, query: OwnerQuery) -> Answer<Json<JobView>> {
+    path.act_on(&call, (NameKind::Job, &query), |id| show_id(&call, id)).await?.ok_or_else(unknown)
+}
+
+async fn show_id(call: &Call, id: Id) -> Answer<Json<JobView>> {
+    let app = &call.app;
     // The job may end between the two reads. We then look again, and find either a dead letter or nothing.
     loop {
-        match find(&call, id).await?.ok_or_else(unknown)? {
+        match find(call, id).await?.ok_or_else(unknown)? {
             Found::Dead(letter) => return Ok(Json::new(&JobView::of_dead_letter(letter, &app.mask))),
             Found::Unfinished(job) => {
                 let Some(progress) = app.store.progress(id, &job).await? else { continue };
@@ -58,10 +63,14 @@ struct Cancelled {
     state: State,
 }
 
-async fn cancel(call: Arc<Call>, path: IdPath, _: Nothing) -> Answer<Json<Cancelled>> {
-    let (app, user, id) = (&call.app, call.user()?, path.id.0.ok_or_else(unknown)?);
-    let cancellation = match find(&call, id).await? {
-        Some(Found::Unfinished(job)) => app.store.cancel(id, &job, app.result_ttl).await?,
+async fn cancel(call: Arc<Call>, path: IdOrName, query: OwnerQuery) -> Answer<Json<Cancelled>> {
+    path.act_on(&call, (NameKind::Job, &query), |id| cancel_id(&call, id)).await?.ok_or_else(unknown)
+}
+
+async fn cancel_id(call: &Call, id: Id) -> Answer<Json<Cancelled>> {
+    let (app, user) = (&call.app, call.user()?);
+    let cancellation = match find(call, id).await? {
+        Some(Found::Unfinished(job)) => app.store.cancel(id, &job).await?,
         Some(Found::Dead(_)) => Cancellation::Over,
         None => {
             let result = app.store.result(id, 0).await?.filter(|result| user.may_see(&result.owner));
@@ -75,9 +84,12 @@ async fn cancel(call: Arc<Call>, path: IdPath, _: Nothing) -> Answer<Json<Cancel
     }
 }
 
-async fn run(call: Arc<Call>, path: IdPath, _: Nothing) -> Answer<Json<Done>> {
-    let id = path.id.0.ok_or_else(unknown)?;
-    let Found::Unfinished(job) = find(&call, id).await?.ok_or_else(unknown)? else {
+async fn run(call: Arc<Call>, path: IdOrName, query: OwnerQuery) -> Answer<Json<Done>> {
+    path.act_on(&call, (NameKind::Job, &query), |id| run_id(&call, id)).await?.ok_or_else(unknown)
+}
+
+async fn run_id(call: &Call, id: Id) -> Answer<Json<Done>> {
+    let Found::Unfinished(job) = find(call, id).await?.ok_or_else(unknown)? else {
         return Err(ApiError::Conflict("this job is a dead letter; POST /dead/<id>/replay sends it again".to_owned()));
     };
     match call.app.store.run_now(id, &job).await? {
@@ -98,6 +110,6 @@ async fn find(call: &Call, id: Id) -> Answer<Option<Found>> {
 
 fn unknown() -> ApiError {
     ApiError::NotFound(
-        "no unfinished or dead job has this id; one that was delivered or cancelled is not kept".to_owned(),
+        "no unfinished or dead job has this id or name; one that was delivered or cancelled is not kept".to_owned(),
     )
 }

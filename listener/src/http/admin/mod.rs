@@ -10,7 +10,7 @@ mod job_view;
 pub mod jobs;
 pub mod lanes;
 pub mod metrics;
-mod owner;
+pub mod owner;
 pub mod schedules;
 pub mod status;
 pub mod usage;

@@ -6,6 +6,7 @@ use relayer_shared::{
     model::{
         id::Id,
         job::{PREVIEW_BYTES, WHOLE_BODY},
+        name::NameKind,
         view,
     },
     store::{Run, RunOutcome, Schedule},
@@ -19,11 +20,9 @@ use crate::{
     http::{
         body::wait_for_memory,
         call::Call,
-        endpoint::{
-            Endpoint, Nothing,
-            values::{IdPath, PageQuery},
-        },
+        endpoint::{Endpoint, Nothing, values::PageQuery},
         error::ApiError,
+        id_or_name::{IdOrName, OwnerQuery},
         reply::{self, Answer, Done, Json},
     },
 };
@@ -33,12 +32,12 @@ pub fn endpoints() -> Vec<Endpoint> {
         Endpoint::get("/schedules", list).named("Schedules", "listSchedules", "List schedules"),
         Endpoint::get("/schedules/{id}", show).named("Schedules", "getSchedule", "Show one schedule"),
         Endpoint::delete("/schedules/{id}", delete).named("Schedules", "deleteSchedule", "Delete a schedule"),
-        Endpoint::post("/schedules/{id}/pause", |call, path, Nothing| set_paused(call, path, true)).named(
+        Endpoint::post("/schedules/{id}/pause", |call, path, query| set_paused(call, path, query, true)).named(
             "Schedules",
             "pauseSchedule",
             "Skip a schedule's ticks",
         ),
-        Endpoint::post("/schedules/{id}/resume", |call, path, Nothing| set_paused(call, path, false)).named(
+        Endpoint::post("/schedules/{id}/resume", |call, path, query| set_paused(call, path, query, false)).named(
             "Schedules",
             "resumeSchedule",
             "End a schedule's pause",
@@ -125,37 +124,39 @@ async fn list(call: Arc<Call>, _: Nothing, page: PageQuery) -> Answer<Json<Sched
     }))
 }
 
-async fn show(call: Arc<Call>, path: IdPath, _: Nothing) -> Answer<Json<ScheduleView>> {
-    Ok(Json::new(&ScheduleView::new(find(&call, path).await?, &call.app)))
+async fn show(call: Arc<Call>, path: IdOrName, query: OwnerQuery) -> Answer<Json<ScheduleView>> {
+    Ok(Json::new(&ScheduleView::new(find(&call, path, query).await?, &call.app)))
 }
 
-async fn delete(call: Arc<Call>, path: IdPath, _: Nothing) -> Answer<Json<Done>> {
-    call.app.store.delete_schedule(&find(&call, path).await?).await?;
+async fn delete(call: Arc<Call>, path: IdOrName, query: OwnerQuery) -> Answer<Json<Done>> {
+    call.app.store.delete_schedule(&find(&call, path, query).await?).await?;
     Ok(reply::done(None))
 }
 
-async fn set_paused(call: Arc<Call>, path: IdPath, is_paused: bool) -> Answer<Json<Done>> {
-    let schedule = find(&call, path).await?;
+async fn set_paused(call: Arc<Call>, path: IdOrName, query: OwnerQuery, is_paused: bool) -> Answer<Json<Done>> {
+    let schedule = find(&call, path, query).await?;
     call.app.store.set_schedule_paused(&schedule, is_paused).await?;
     Ok(reply::done(Some(schedule.id)))
 }
 
 /// Answers with the id of the new job.
-async fn run(call: Arc<Call>, path: IdPath, _: Nothing) -> Answer<Json<Done>> {
+async fn run(call: Arc<Call>, path: IdOrName, query: OwnerQuery) -> Answer<Json<Done>> {
     call.user()?.check_relay().map_err(ApiError::Forbidden)?;
-    let (app, found) = (&call.app, find(&call, path).await?);
+    let (app, found) = (&call.app, find(&call, path, query).await?);
     let _reservation = wait_for_memory(app.budget.reserve(2 * found.job.body_len)).await?;
     let schedule = app.store.schedule(found.id, WHOLE_BODY).await?.ok_or_else(unknown)?;
     let ids = app.store.run_schedule(schedule).await?.map_err(|refusal| ApiError::Full(refusal.to_string()))?;
     Ok(reply::done(Some(*ids.first().ok_or_else(unknown)?)))
 }
 
-async fn find(call: &Call, path: IdPath) -> Answer<Schedule> {
-    let user = call.user()?;
-    let schedule = call.app.store.schedule(path.id.0.ok_or_else(unknown)?, PREVIEW_BYTES).await?;
-    schedule.filter(|schedule| user.may_see(&schedule.job.owner)).ok_or_else(unknown)
+async fn find(call: &Call, path: IdOrName, query: OwnerQuery) -> Answer<Schedule> {
+    let read = |id| async move {
+        let (user, schedule) = (call.user()?, call.app.store.schedule(id, PREVIEW_BYTES).await?);
+        schedule.filter(|schedule| user.may_see(&schedule.job.owner)).ok_or_else(unknown)
+    };
+    path.act_on(call, (NameKind::Schedule, &query), read).await?.ok_or_else(unknown)
 }
 
 fn unknown() -> ApiError {
-    ApiError::NotFound("no schedule has this id".to_owned())
+    ApiError::NotFound("no schedule has this id or name".to_owned())
 }

@@ -2,12 +2,9 @@
 
 use std::{fmt::Display, ops::RangeInclusive, str::FromStr, time::Duration};
 
-use relayer_shared::{
-    codec::{
-        moment::{self, Moment},
-        units::{Millis, parse_bool},
-    },
-    model::id::Id,
+use relayer_shared::codec::{
+    moment::{self, Moment},
+    units::{Millis, parse_bool},
 };
 use serde::{Deserialize, Deserializer, de};
 use utoipa::IntoParams;
@@ -82,17 +79,6 @@ pub fn span(since: Option<&Time>, until: Option<&Time>) -> Result<(Option<i64>, 
         (Some(since), Some(until)) if since > until => Err(ApiError::invalid("since is later than until")),
         span => Ok(span),
     }
-}
-
-/// An id from a path, or `None` if the text is malformed. A malformed id then gets a 404 like any unknown id.
-#[derive(Clone, Copy)]
-pub struct MaybeId(pub Option<Id>);
-parameter!(MaybeId, |text: &str| Ok::<_, String>(MaybeId(text.parse().ok())));
-
-#[derive(Deserialize, IntoParams)]
-pub struct IdPath {
-    #[param(value_type = String, format = Uuid)]
-    pub id: MaybeId,
 }
 
 #[derive(Deserialize, IntoParams)]

@@ -5,6 +5,7 @@ use std::{sync::Arc, time::Duration};
 use relayer_shared::{
     model::{
         id::Id,
+        name::NameKind,
         view::{self, Report},
     },
     runtime::budget::{Reservation, SMALL_BODY},
@@ -17,11 +18,9 @@ use crate::{
     http::{
         body::wait_for_memory,
         call::Call,
-        endpoint::{
-            Endpoint, Nothing,
-            values::{IdPath, WaitQuery},
-        },
+        endpoint::{Endpoint, values::WaitQuery},
         error::ApiError,
+        id_or_name::{IdOrName, OwnerQuery},
         reply::{self, Answer, Done, Json},
     },
 };
@@ -38,16 +37,22 @@ pub fn endpoints() -> Vec<Endpoint> {
     ]
 }
 
-async fn read(call: Arc<Call>, path: IdPath, query: WaitQuery) -> Answer<Json<Report<'static>>> {
-    let (user, id) = (call.user()?, path.id.0.ok_or_else(unknown)?);
-    let wait = query.wait.unwrap_or_default().0;
-    let _permit = call.permit_to_wait(&user, wait)?;
-    let (result, reservation) = wait_for_end(&call, &user, id, wait).await?;
-    Ok(Json::from_text(view::to_json(&report(id, &result)), reservation))
+async fn read(call: Arc<Call>, path: IdOrName, query: WaitQuery) -> Answer<Json<Report<'static>>> {
+    let (call, user, wait) = (&*call, &call.user()?, query.wait.unwrap_or_default().0);
+    let _permit = call.permit_to_wait(user, wait)?;
+    let read_id = |id| async move {
+        let (result, reservation) = wait_for_end(call, user, id, wait).await?;
+        Ok(Json::from_text(view::to_json(&report(id, &result)), reservation))
+    };
+    path.act_on(call, (NameKind::Job, &OwnerQuery::default()), read_id).await?.ok_or_else(unknown)
 }
 
-async fn delete(call: Arc<Call>, path: IdPath, _: Nothing) -> Answer<Json<Done>> {
-    let (store, user, id) = (&call.app.store, call.user()?, path.id.0.ok_or_else(unknown)?);
+async fn delete(call: Arc<Call>, path: IdOrName, query: OwnerQuery) -> Answer<Json<Done>> {
+    path.act_on(&call, (NameKind::Job, &query), |id| delete_id(&call, id)).await?.ok_or_else(unknown)
+}
+
+async fn delete_id(call: &Call, id: Id) -> Answer<Json<Done>> {
+    let (store, user) = (&call.app.store, call.user()?);
     store.result(id, 0).await?.filter(|result| user.may_see(&result.owner)).ok_or_else(unknown)?;
     if !store.delete_result(id).await? {
         return Err(ApiError::Conflict("this job has not ended; DELETE /jobs/<id> cancels it".to_owned()));
@@ -93,6 +98,7 @@ pub async fn wait_for_end(
 
 fn unknown() -> ApiError {
     ApiError::NotFound(
-        "no such result: the id is unknown or has expired, or its relay had no X-Relayer-Persistence".to_owned(),
+        "no such result: the id or name is unknown or has expired, or its relay had no X-Relayer-Persistence"
+            .to_owned(),
     )
 }

@@ -1,6 +1,7 @@
 -- Deletes dead letters.
 -- @include dead/include/remove_letter.lua
 -- @include events/include/log.lua
+-- @include names/include/names.lua
 
 local ids = {}
 for _, id in ipairs(request.ids) do
@@ -8,5 +9,6 @@ for _, id in ipairs(request.ids) do
 end
 local purged = #ids
 free_records(ids, removed_bytes)
+names.release(ids)
 ledger.write()
 return reply({ purged = purged })

@@ -2,6 +2,7 @@
 -- letters of the user who has the most.
 -- @include dead/include/remove_letter.lua
 -- @include events/include/log.lua
+-- @include names/include/names.lua
 -- @include overflow/include/room.lua
 -- @include usage/include/memory.lua
 -- @include usage/include/usage.lua
@@ -52,9 +53,10 @@ while #ids < MAX_LETTERS and usage_of('dead_bytes') > budget do
   remove_letter(id)
   ids[#ids + 1], dropped = id, dropped + 1
 end
-ledger.write()
 
 local has_more = #ids == MAX_LETTERS
 free_records(ids, removed_bytes)
+names.release(ids)
+ledger.write()
 if dropped > 0 then redis.call('HINCRBY', keys.usage, 'dead_dropped', dropped) end
 return reply({ dropped = dropped, has_more = has_more, bytes_left = usage_of('dead_bytes') })

@@ -53,16 +53,9 @@ impl CancelCounts {
 
 /// What a script stores for a job that it cancels.
 #[derive(Serialize)]
-pub(super) struct CancellationFields {
+pub(in crate::store) struct CancellationFields {
     event: Payload,
     result_ttl_ms: Millis,
-}
-
-impl CancellationFields {
-    pub fn new(reason: &str, result_ttl: Millis, payloads: &mut Payloads) -> Self {
-        let event = Change { outcome: Outcome::failure(reason), ..Change::new(EventKind::Cancelled) };
-        Self { event: payloads.add(record::encode(&event)), result_ttl_ms: result_ttl }
-    }
 }
 
 #[derive(Serialize)]
@@ -97,10 +90,15 @@ struct SweepCancelled {}
 script!("queue/cancelled_sweep.lua": SweepCancelled => Step);
 
 impl Store {
-    pub async fn cancel(&self, id: Id, job: &Job, result_ttl: Millis) -> Result<Cancellation, StoreError> {
+    pub(in crate::store) fn cancellation(&self, reason: &str, payloads: &mut Payloads) -> CancellationFields {
+        let event = Change { outcome: Outcome::failure(reason), ..Change::new(EventKind::Cancelled) };
+        CancellationFields { event: payloads.add(record::encode(&event)), result_ttl_ms: self.0.result_ttl }
+    }
+
+    pub async fn cancel(&self, id: Id, job: &Job) -> Result<Cancellation, StoreError> {
         let (ticket, key) = (Ticket::first_text_with_lane(id, job)?, IdempotencyKey::key_of(job));
         let jobs = vec![JobToCancel { ticket: &ticket, listed: None, idempotency_key: key.as_deref() }];
-        Ok(match self.cancel_in(id.partition(), jobs, result_ttl).await? {
+        Ok(match self.cancel_in(id.partition(), jobs).await? {
             CancelReply { cancelled: 1.., .. } => Cancellation::Cancelled,
             CancelReply { marked: 0, already_marked: 0, .. } => Cancellation::Over,
             _ => Cancellation::InFlight,
@@ -113,7 +111,6 @@ impl Store {
         filter: &JobFilter,
         cursor: JobCursor,
         limit: usize,
-        result_ttl: Millis,
     ) -> Result<(CancelCounts, Option<JobCursor>), StoreError> {
         let (mut walker, mut counts) = (Walker::new(self, filter, cursor).await?, CancelCounts::default());
         for _ in 0..MAX_CALLS {
@@ -129,7 +126,7 @@ impl Store {
                 .collect();
             let needs_second_round = before.needs_second_round || found.iter().any(|job| job.is_match);
             if !jobs.is_empty() {
-                let reply = self.cancel_in(found[0].ticket.id.partition(), jobs, result_ttl).await?;
+                let reply = self.cancel_in(found[0].ticket.id.partition(), jobs).await?;
                 counts.cancelled += reply.cancelled;
                 counts.in_flight += reply.marked;
             }
@@ -147,14 +144,9 @@ impl Store {
         Ok((counts, walker.cursor))
     }
 
-    async fn cancel_in(
-        &self,
-        partition: Partition,
-        jobs: Vec<JobToCancel<'_>>,
-        result_ttl: Millis,
-    ) -> Result<CancelReply, StoreError> {
+    async fn cancel_in(&self, partition: Partition, jobs: Vec<JobToCancel<'_>>) -> Result<CancelReply, StoreError> {
         let (mut payloads, token) = (Payloads::default(), random_token());
-        let cancellation = CancellationFields::new("cancelled on request", result_ttl, &mut payloads);
+        let cancellation = self.cancellation("cancelled on request", &mut payloads);
         let request = Cancel { batch: BatchId::only(&token), jobs, cancellation };
         let (mut reply, _) = self.client(partition).run_with(&request, &payloads).await?;
         self.free_keys_at_home(partition, std::mem::take(&mut reply.freed_keys)).await?;

@@ -1,35 +1,37 @@
-//! Accepts new jobs and schedules, in batches.
-
-use std::{sync::Arc, time::Duration};
+//! Stores one batch of new jobs and schedules in one partition. `intake.rs` gathers the batches.
 
 use serde::{Deserialize, Serialize};
 
-use super::new_job::JobFields;
+use super::{cancel::CancellationFields, new_job::JobFields};
 use crate::{
     model::{
-        id::{Partition, random_token},
-        idempotency::{IdempotencyKey, Repeat},
+        id::{Id, Partition},
+        idempotency::IdempotencyKey,
+        name::NameKind,
         new_job::{NewJob, Start},
     },
-    runtime::throttle::Throttle,
     store::{
         Store, StoreError,
         events::add::PENDING,
+        names::{
+            field_of,
+            replace::{REPLACED, VersionedName},
+        },
         redis::{
-            batches::{self, BatchId, BatchReceiver, BatchSender},
+            batches::BatchId,
             script::{Payload, Payloads, is_false, script},
         },
         usage::shares::{ByteLimits, OverShare},
     },
 };
 
-const REPORT_INTERVAL: Duration = Duration::from_secs(30);
-
 #[derive(Serialize)]
 struct Enqueue<'a> {
     batch: BatchId<'a>,
     pending_event: Payload,
     jobs: Vec<JobFields>,
+    /// The jobs come in groups, each of which is accepted as a whole or not at all.
+    group_sizes: &'a [usize],
     /// Extra conditions for the jobs that have an idempotency key or are schedules. Most batches have none.
     conditions: Vec<Conditions<'a>>,
     byte_limits: ByteLimits,
@@ -48,123 +50,130 @@ struct Conditions<'a> {
     first_tick_ms: Option<i64>,
 }
 
-#[derive(Deserialize)]
-struct EnqueueReply {
-    /// Redis has no room, and nothing was accepted.
-    is_full: bool,
-    refusals: Vec<Refusal>,
+#[derive(Serialize)]
+struct EnqueueNamed<'a> {
+    enqueue: Enqueue<'a>,
+    names: &'a [Name],
+    cancellation: CancellationFields,
+}
+
+#[derive(Serialize)]
+struct Name {
+    index: usize,
+    field: String,
+    /// Absent when there is only one partition.
+    version: Option<u64>,
+    /// For a schedule: all that decides when it ticks.
+    timing: Option<String>,
 }
 
 #[derive(Deserialize)]
-struct Refusal {
-    index: usize,
-    /// The earlier use of the job's idempotency key.
-    first_use: Option<String>,
-    /// If this is absent too, the job's owner has too many schedules.
-    over_share: Option<OverShare>,
+pub(super) struct EnqueueReply {
+    /// Redis has no room, and nothing was accepted.
+    is_full: bool,
+    /// At most one for each group.
+    pub refusals: Vec<JobRefusal>,
+    /// Only for the jobs that are duplicates or have a name.
+    pub notes: Vec<Note>,
+}
+
+#[derive(Deserialize)]
+pub(super) struct JobRefusal {
+    pub index: usize,
+    #[serde(default)]
+    pub is_key_reused: bool,
+    /// If this is absent and the key is not reused, the job's owner has too many schedules.
+    pub over_share: Option<OverShare>,
+}
+
+#[derive(Deserialize)]
+pub(super) struct Note {
+    pub index: usize,
+    pub id: Id,
+    #[serde(default)]
+    pub is_duplicate: bool,
+    #[serde(default)]
+    pub has_replaced: bool,
+    /// The name that the other partitions have yet to be told of.
+    #[serde(skip)]
+    pub unconfirmed: Option<VersionedName>,
 }
 
 script!("queue/enqueue.lua": Enqueue<'_> => EnqueueReply, waits_for_replicas);
+script!("queue/enqueue_named.lua": EnqueueNamed<'_> => EnqueueReply, waits_for_replicas);
 
-#[derive(Debug, PartialEq)]
-pub enum Admission {
-    /// Redis has stored the job.
-    Accepted,
-    Repeat(Repeat),
-    OverShare(OverShare),
-    TooManySchedules,
-}
-
-/// Queues the jobs of all of a listener's callers.
-pub struct Intake {
-    home: Partition,
-    /// One queue for each partition, in order.
-    queues: Vec<BatchSender<Arc<NewJob>, Admission>>,
-}
-
-impl Intake {
-    pub fn start(store: Store) -> Self {
-        let start_queue = |partition| {
-            let (sender, receiver) = batches::channel(|job: &Arc<NewJob>| job.rough_bytes());
-            tokio::spawn(send_batches(store.clone(), partition, receiver));
-            sender
+impl Name {
+    fn of(index: usize, new: &NewJob) -> Option<Self> {
+        let extras = new.job.policy.extras();
+        let name = extras.name.as_ref()?;
+        let (kind, timing) = match (new.start, &extras.cron) {
+            (Start::Schedule { given_start, .. }, Some(cron)) => {
+                (NameKind::Schedule, Some(format!("{} {} {given_start}", cron.pattern, cron.timezone)))
+            }
+            _ => (NameKind::Job, None),
         };
-        Self { home: store.partitions().home, queues: store.partitions().all().map(start_queue).collect() }
-    }
-
-    /// The same request always goes to the same partition, which recognises its repeats. But a different request with
-    /// the same idempotency key may go to any partition, so the home partition first ties the key to one request.
-    pub async fn enqueue(&self, job: impl Into<Arc<NewJob>>) -> Result<Admission, StoreError> {
-        let job = job.into();
-        if job.idempotency_key.is_some()
-            && job.id.partition() != self.home
-            && let refusal @ (Admission::Repeat(Repeat::Different) | Admission::OverShare(_)) =
-                self.queues[self.home.index()].send(job.clone()).await?.await?
-        {
-            return Ok(refusal);
-        }
-        self.queues[job.id.partition().index()].send(job).await?.await
+        Some(Self { index, field: field_of(&new.job.owner, kind, name), version: None, timing })
     }
 }
 
-async fn send_batches(store: Store, partition: Partition, mut batches: BatchReceiver<Arc<NewJob>, Admission>) {
-    let (session, mut number, reports) = (random_token(), 0, Throttle::new(REPORT_INTERVAL));
-    while let Some(batch) = batches.next().await {
-        number += 1;
-        let (jobs, responders): (Vec<_>, Vec<_>) = batch.into_iter().unzip();
-        let refusals = send_batch(&store, partition, BatchId { session: &session, number }, &jobs).await;
-        for (index, (job, responder)) in jobs.iter().zip(responders).enumerate() {
-            let refusal = refusals.as_ref().map(|refusals| refusals.iter().find(|refusal| refusal.index == index));
-            // A caller that hung up needs no answer.
-            let _ = responder.send(refusal.map(|refusal| admission(job, refusal)).map_err(Clone::clone));
+impl Store {
+    pub(super) async fn enqueue(
+        &self,
+        (partition, batch): (Partition, BatchId<'_>),
+        jobs: &[&NewJob],
+        group_sizes: &[usize],
+    ) -> Result<EnqueueReply, StoreError> {
+        let (client, mut payloads, mut names) = (self.client(partition), Payloads::default(), Vec::new());
+        let mut request = Enqueue {
+            batch,
+            pending_event: payloads.add(PENDING.clone()),
+            jobs: Vec::with_capacity(jobs.len()),
+            group_sizes,
+            conditions: Vec::new(),
+            byte_limits: self.byte_limits(partition, jobs.iter().map(|new| &*new.job.owner).collect()).await,
+        };
+        for (index, job) in jobs.iter().enumerate() {
+            let (idempotency_key, is_key_only) = (job.idempotency_key.as_ref(), job.id.partition() != partition);
+            let first_tick_ms =
+                if let Start::Schedule { first_tick, .. } = job.start { Some(first_tick) } else { None };
+            let name = Name::of(index, job).filter(|_| !is_key_only);
+            if idempotency_key.is_some() || first_tick_ms.is_some() || name.is_some() {
+                request.conditions.push(Conditions { index, idempotency_key, is_key_only, first_tick_ms });
+            }
+            names.extend(name);
+            request.jobs.push(if is_key_only {
+                JobFields::without_record(job, &mut payloads)
+            } else {
+                JobFields::new(job, &mut payloads)
+            });
         }
-        if let Err(error) = refusals
-            && reports.allows()
-        {
-            store.report(format!("refusing new jobs: {error}")).await;
-        }
-    }
-}
-
-async fn send_batch(
-    store: &Store,
-    partition: Partition,
-    batch: BatchId<'_>,
-    jobs: &[Arc<NewJob>],
-) -> Result<Vec<Refusal>, StoreError> {
-    let (client, mut payloads) = (store.client(partition), Payloads::default());
-    let owners = jobs.iter().map(|new| &*new.job.owner).collect();
-    let byte_limits = store.byte_limits(partition, owners).await;
-    let mut request = Enqueue {
-        batch,
-        pending_event: payloads.add(PENDING.clone()),
-        jobs: Vec::new(),
-        conditions: Vec::new(),
-        byte_limits,
-    };
-    for (index, job) in jobs.iter().enumerate() {
-        let (idempotency_key, is_key_only) = (job.idempotency_key.as_ref(), job.id.partition() != client.partition());
-        let first_tick_ms = if let Start::Schedule { first_tick } = job.start { Some(first_tick) } else { None };
-        if idempotency_key.is_some() || first_tick_ms.is_some() {
-            request.conditions.push(Conditions { index, idempotency_key, is_key_only, first_tick_ms });
-        }
-        request.jobs.push(if is_key_only {
-            JobFields::without_record(job, &mut payloads)
+        let reply = if names.is_empty() {
+            client.run_with(&request, &payloads).await?.0
         } else {
-            JobFields::new(job, &mut payloads)
-        });
+            self.enqueue_named(partition, request, names, payloads).await?
+        };
+        if reply.is_full { Err(client.full_error().await) } else { Ok(reply) }
     }
-    match client.run_with(&request, &payloads).await?.0 {
-        EnqueueReply { is_full: true, .. } => Err(client.full_error().await),
-        EnqueueReply { refusals, .. } => Ok(refusals),
-    }
-}
 
-fn admission(job: &NewJob, refusal: Option<&Refusal>) -> Admission {
-    match (refusal, &job.idempotency_key) {
-        (None, _) => Admission::Accepted,
-        (Some(Refusal { first_use: Some(first_use), .. }), Some(key)) => Admission::Repeat(key.compare(first_use)),
-        (Some(Refusal { over_share: Some(refusal), .. }), _) => Admission::OverShare(refusal.clone()),
-        (Some(_), _) => Admission::TooManySchedules,
+    async fn enqueue_named(
+        &self,
+        partition: Partition,
+        enqueue: Enqueue<'_>,
+        mut names: Vec<Name>,
+        mut payloads: Payloads,
+    ) -> Result<EnqueueReply, StoreError> {
+        if self.partitions().count > 1 {
+            let first = self.take_name_versions(names.len()).await?;
+            names.iter_mut().zip(first..).for_each(|(name, version)| name.version = Some(version));
+        }
+        let request = EnqueueNamed { enqueue, names: &names, cancellation: self.cancellation(REPLACED, &mut payloads) };
+        let (mut reply, _) = self.client(partition).run_with(&request, &payloads).await?;
+        for note in reply.notes.iter_mut().filter(|note| !note.is_duplicate) {
+            let name = names.binary_search_by_key(&note.index, |name| name.index).ok().map(|at| &names[at]);
+            note.unconfirmed = name.and_then(|name| {
+                Some(VersionedName { version: name.version?, field: name.field.clone(), is_paused: false })
+            });
+        }
+        Ok(reply)
     }
 }

@@ -1,9 +1,12 @@
-//! Frees the idempotency keys of jobs that were cancelled, or of a schedule that was deleted.
+//! Reads an idempotency key, and frees those of jobs that were cancelled or of a schedule that was deleted.
 
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    model::id::Partition,
+    model::{
+        id::{Id, Partition},
+        idempotency::IdempotencyKey,
+    },
     store::{
         Store, StoreError,
         redis::script::{Done, script},
@@ -23,7 +26,29 @@ struct FreeKeys {
 
 script!("queue/idempotency_free.lua": FreeKeys => Done, waits_for_replicas);
 
+#[derive(Serialize)]
+struct ReadKey<'a> {
+    key: &'a str,
+}
+
+#[derive(Deserialize)]
+struct ReadKeyReply {
+    #[serde(default)]
+    id: Option<Id>,
+}
+
+script!("queue/idempotency_read.lua": ReadKey<'_> => ReadKeyReply, waits_for_replicas);
+
 impl Store {
+    /// The job that a partition has accepted with this key, if any.
+    pub(super) async fn first_id_of(
+        &self,
+        key: &IdempotencyKey,
+        partition: Partition,
+    ) -> Result<Option<Id>, StoreError> {
+        Ok(self.client(partition).run(&ReadKey { key: &key.key }).await?.id)
+    }
+
     /// Frees the home partition's copies of the keys that `partition` has freed.
     pub(in crate::store) async fn free_keys_at_home(
         &self,

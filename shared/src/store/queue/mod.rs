@@ -7,6 +7,7 @@ pub mod capacity;
 pub mod claim;
 pub mod enqueue;
 pub mod idempotency;
+pub mod intake;
 pub mod jobs;
 pub mod lease;
 pub mod new_job;

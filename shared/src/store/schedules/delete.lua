@@ -1,4 +1,5 @@
 -- Deletes a schedule, and frees its idempotency key.
+-- @include names/include/names.lua
 -- @include queue/include/idempotency.lua
 -- @include schedules/include/schedules.lua
 -- @include usage/include/ledger.lua
@@ -17,5 +18,6 @@ local function find_owner()
 end
 
 schedules.delete(id, request.owner or find_owner())
+names.release({ id })
 ledger.write()
 return reply({ freed_fingerprint = free_key(request.idempotency_key, id) })

@@ -24,6 +24,7 @@ pub enum Kind {
     DeadLetters,
     LastValues,
     IdempotencyKeys,
+    Names,
     /// Finished jobs and their events, which a handler has yet to read.
     Events,
 }

@@ -12,6 +12,7 @@ use relayer_shared::{
     model::{
         cron::Cron,
         headers::RELAYER_PREFIX,
+        name,
         new_job::Start,
         policy::{Extras, LaneLimits, Persistence, Policy},
         target::{self, TargetUrl},
@@ -56,6 +57,8 @@ headers! {
     CRON = "cron",
     /// The timezone of the schedule.
     TIMEZONE = "timezone",
+    /// Replaces your waiting job or schedule of this name, and can be used in place of the id.
+    NAME = "name",
     /// A repeat with the same key within 24 hours gets the first id, and does nothing.
     IDEMPOTENCY_KEY = "idempotency-key",
     /// The name of a lane of your own to queue the job in.
@@ -192,6 +195,7 @@ fn extras(reader: &mut Reader<'_>) -> Extras {
         wants_base64: reader.read(ENCODING, values::is_base64).unwrap_or(false),
         proxy: reader.read(PROXY, |text| target::proxy(text).map(String::from)),
         server_cert: reader.read(SERVER_CERT, values::certificate),
+        name: reader.read(NAME, name::check),
         ..Extras::default()
     }
 }
@@ -212,7 +216,8 @@ fn start(reader: &mut Reader<'_>, policy: &Policy) -> Start {
     };
     let now = moment::now();
     let after = not_before.map_or(now + delay.map_or(0, |delay| delay.0 as i64), |time| now.max(time - 1));
-    cron.next_after(after).map(|first_tick| Start::Schedule { first_tick }).unwrap_or_else(|| {
+    let given_start = not_before.or(delay.map(|delay| delay.0 as i64)).unwrap_or(0);
+    cron.next_after(after).map(|first_tick| Start::Schedule { first_tick, given_start }).unwrap_or_else(|| {
         reader.errors.push(format!("invalid cron value {}: it never ticks", cron.pattern));
         Start::Now
     })

@@ -1,5 +1,6 @@
 -- Updates the counts and frees the records of jobs that have ended, whatever their outcome.
 -- @include events/include/log.lua
+-- @include names/include/names.lua
 -- @include overflow/include/references.lua
 -- @include queue/include/counts.lua
 -- @include queue/include/ticket.lua
@@ -89,11 +90,13 @@ end
 
 -- Updates the hashes that hold something for only a few jobs. They are usually all empty, which one call shows.
 local function write_rare_ends()
-  if ended == 0 or redis.call('EXISTS', keys.cancelling, keys.schedule_runs) == 0 then return end
+  if ended == 0 or redis.call('EXISTS', keys.cancelling, keys.schedule_runs, keys.names) == 0 then return end
   local DELIVERED = { ending = 'delivered' }
   for _, id in ipairs(freed) do ended_by_id[id] = ended_by_id[id] or DELIVERED end
   local ids = names_in(ended_by_id)
   call_with(ids, 'HDEL', keys.cancelling)
+  names.release(ids)
+  ledger.write()
   for id in pairs(fields_among(keys.schedule_runs, ids)) do schedule_runs.note_end(id, ended_by_id[id].ending, ended_by_id[id].cause) end
 end
 

@@ -5,7 +5,7 @@
 local prefix = KEYS[1]
 
 local keys = {
-  format = prefix .. 'format', -- hash: version, partitions, and the run id of the server that last had this data
+  format = prefix .. 'format', -- hash: version, partitions, the run id of the last server, and the last version of a name
   usage = prefix .. 'usage', -- hash: counts and bytes of unfinished jobs, dead letters, overflow and trimmed events
   user_bytes = prefix .. 'user_bytes', -- hash: user -> the bytes of each kind of data; see `ledger.lua`
   lane_bytes = prefix .. 'lane_bytes', -- hash: lane -> the bytes that its jobs take in Redis
@@ -35,6 +35,9 @@ local keys = {
   last_ticks = prefix .. 'last_ticks', -- hash: schedule -> its latest runs; see `runs.lua`
   schedule_runs = prefix .. 'schedule_runs', -- hash: id of one of those runs, while it is unfinished -> its schedule
   paused_schedules = prefix .. 'paused_schedules', -- hash: paused schedule -> the tick that was next when it was paused
+  names = prefix .. 'names', -- hash: `<user>/jobs/<name>` or `<user>/schedules/<name>` -> what has that name; see `names.lua`
+  names_by_id = prefix .. 'names_by_id', -- hash: id of such a job or schedule -> its field in `names`
+  unconfirmed_names = prefix .. 'unconfirmed_names', -- sorted set: `<version> <field>` that other partitions may not know, by ms
   leases = prefix .. 'leases', -- sorted set: lease tokens, by deadline
   busy = prefix .. 'busy', -- hash: lane -> count of its jobs that are leased, suspects, or channel jobs between retries
   suspects = prefix .. 'suspects', -- list: held tickets of jobs that were in several crashes

@@ -72,11 +72,11 @@ do
 
   -- Returns whether any values were saved to disk, and whether any were written to memory only.
   function last_values.write()
-    local saved, saved_topics, names, unsaved, unsaved_names, times = {}, {}, {}, {}, {}, {}
+    local saved, saved_topics, entries, unsaved, unsaved_names, times = {}, {}, {}, {}, {}, {}
     for topic, record in pairs(records) do
       if savers[topic] then
         saved[#saved + 1], saved[#saved + 2], saved_topics[#saved_topics + 1] = topic, record, topic
-        names[#names + 1], names[#names + 2] = '0', topic
+        entries[#entries + 1], entries[#entries + 2] = '0', topic
       else
         unsaved[#unsaved + 1], unsaved[#unsaved + 2] = topic, record
         unsaved_names[#unsaved_names + 1] = topic
@@ -84,7 +84,7 @@ do
     end
     for topic, packed in pairs(noted_writes) do times[#times + 1], times[#times + 2] = topic, packed end
     call_with(saved, 'HSET', keys.last_values)
-    call_with(names, 'ZADD', keys.topics)
+    call_with(entries, 'ZADD', keys.topics)
     value_owners.update(saved_topics, function(topic)
       return whole(value_owners.bytes_of(topic, records[topic])) .. ' ' .. savers[topic]
     end)
