@@ -45,10 +45,17 @@ pub struct Client {
 
 /// The listener's answer to a call that it did not carry out.
 #[derive(Debug, thiserror::Error)]
-#[error("{causes} ({status}){}", if *.status == 401 { "; pass --token or set RELAYER_TOKEN" } else { "" })]
 pub struct Refusal {
     pub status: StatusCode,
-    causes: String,
+    pub answer: Value,
+}
+
+impl std::fmt::Display for Refusal {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let errors: Vec<_> = self.answer["errors"].as_array().into_iter().flatten().filter_map(Value::as_str).collect();
+        let advice = if self.status == 401 { "; pass --token or set RELAYER_TOKEN" } else { "" };
+        write!(formatter, "{} ({}){advice}", terminal::escaped(&errors.join("; ")), self.status)
+    }
 }
 
 pub type Query<'a> = [(&'a str, &'a str)];
@@ -93,9 +100,7 @@ impl Client {
         if status.is_success() {
             return Ok(response);
         }
-        let answer = self.read(response).await?;
-        let errors: Vec<_> = answer["errors"].as_array().into_iter().flatten().filter_map(Value::as_str).collect();
-        Err(Refusal { status, causes: terminal::escaped(&errors.join("; ")) }.into())
+        Err(Refusal { status, answer: self.read(response).await? }.into())
     }
 
     async fn read(&self, response: Response) -> anyhow::Result<Value> {

@@ -15,6 +15,7 @@ pub mod publish;
 pub mod result;
 pub mod schedules;
 pub mod send;
+mod send_file;
 pub mod status;
 pub mod tail;
 pub mod up;

@@ -1,6 +1,7 @@
 //! Relays from end to end: accepting, delivering, retrying, results, callbacks, lanes and schedules.
 
 mod accepting;
+mod batches;
 mod breaker;
 mod callbacks;
 mod cancelling;

@@ -6,7 +6,7 @@ use http::{
     HeaderName, HeaderValue, StatusCode,
     header::{ALLOW, CONNECTION, RETRY_AFTER, SEC_WEBSOCKET_VERSION, WWW_AUTHENTICATE},
 };
-use relayer_shared::store::StoreError;
+use relayer_shared::{model::id::Id, store::StoreError};
 use serde::Serialize;
 
 use crate::auth::users::AuthError;
@@ -33,6 +33,8 @@ pub enum ApiError {
     HeadTooLarge(String),
     Internal(String),
     Unavailable(String),
+    /// Some of a batch's jobs were accepted, and the others met this error. The list has the id of each that was accepted.
+    Partly(Box<Self>, Vec<Option<Id>>),
 }
 
 #[derive(Serialize, utoipa::ToSchema)]
@@ -40,6 +42,10 @@ pub enum ApiError {
 pub struct ErrorBody {
     ok: bool,
     errors: Vec<String>,
+    /// Present if part of a batch was accepted all the same: each item's id, or null if it was not accepted.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<Vec<Option<String>>>)]
+    ids: Option<Vec<Option<Id>>>,
 }
 
 impl ApiError {
@@ -66,12 +72,19 @@ impl ApiError {
             Self::HeadTooLarge(_) => StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE,
             Self::Internal(_) => StatusCode::INTERNAL_SERVER_ERROR,
             Self::Unavailable(_) => StatusCode::SERVICE_UNAVAILABLE,
+            Self::Partly(error, _) => error.status(),
         }
     }
 
     pub fn body(self) -> ErrorBody {
         let errors = match self {
             Self::Invalid(errors) => errors,
+            Self::Partly(error, ids) => {
+                let mut body = error.body();
+                body.errors
+                    .push("the items that have an id in `ids` were accepted; send only the others again".to_owned());
+                return ErrorBody { ids: Some(ids), ..body };
+            }
             Self::Unauthorized(unknown) => vec![unknown.to_string()],
             Self::WrongMethod(allowed) => vec![format!("this path takes only {allowed}")],
             Self::WrongWebSocketVersion => vec!["Sec-WebSocket-Version must be 13".to_owned()],
@@ -88,7 +101,7 @@ impl ApiError {
             | Self::Internal(cause)
             | Self::Unavailable(cause) => vec![cause],
         };
-        ErrorBody { ok: false, errors }
+        ErrorBody { ok: false, errors, ids: None }
     }
 
     /// The response header that goes with this error's status, if there is one.
@@ -100,6 +113,7 @@ impl ApiError {
             Self::Unavailable(_) | Self::Full(_) => Some((RETRY_AFTER, HeaderValue::from_static("1"))),
             Self::TooFast(_, wait) => Some((RETRY_AFTER, (wait.as_secs_f64().ceil() as u64).into())),
             Self::TooManyWaits(_) => Some((CONNECTION, HeaderValue::from_static("close"))),
+            Self::Partly(error, _) => error.header(),
             _ => None,
         }
     }

@@ -10,6 +10,7 @@ mod dashboard;
 mod endpoint;
 mod error;
 mod id_or_name;
+mod json_headers;
 mod pubsub;
 mod relay;
 mod reply;

@@ -15,6 +15,7 @@ fn all_endpoints() -> Vec<Endpoint> {
     let resources = [
         pubsub::publish::endpoints,
         relay::results::endpoints,
+        relay::batch::endpoints,
         pubsub::poll::endpoints,
         pubsub::channels::endpoints,
         pubsub::stream::endpoints,

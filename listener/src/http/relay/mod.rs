@@ -1,6 +1,8 @@
 //! Accepts a relay: reads its `X-Relayer-*` headers, builds the job, queues it, and answers with its id.
-//! `results.rs` serves the result of a relay afterwards.
+//! `batch.rs` accepts many in one call, and `results.rs` serves the result of a relay afterwards.
 
+pub mod batch;
+mod batch_item;
 mod forwarded;
 mod new_job;
 pub mod policy_headers;

@@ -4,7 +4,7 @@ use std::{fmt::Display, ops::RangeInclusive, str::FromStr};
 
 use base64::{Engine, prelude::BASE64_STANDARD_NO_PAD};
 use bytes::Bytes;
-use http::{HeaderName, HeaderValue};
+use http::{HeaderName, HeaderValue, Method};
 use percent_encoding::percent_decode_str;
 use relayer_shared::{
     codec::{
@@ -85,6 +85,10 @@ pub fn not_before(text: &str) -> Result<i64, String> {
         return Err(error("it is more than a year away (a number is Unix seconds, not milliseconds)"));
     }
     Ok(time)
+}
+
+pub fn method(text: &str) -> Result<Method, String> {
+    text.trim().to_uppercase().parse().map_err(|_| format!("invalid method {text:.32}: expected one such as POST"))
 }
 
 pub fn protocol(text: &str) -> Result<&'static str, String> {
