@@ -32,7 +32,7 @@ enum Action {
     Pause { lane: String },
     /// End a pause
     Resume { lane: String },
-    /// Cap a lane, whatever its callers ask for
+    /// Limit a lane, whatever its callers ask for. An admin's limit also caps the owner's
     #[command(next_help_heading = ONE_CALL)]
     Limit {
         lane: String,
@@ -92,13 +92,25 @@ fn listing(lanes: &[Value]) -> String {
             in_flight,
             age(&lane["oldest_age_ms"]),
             limits(lane),
+            limits(&lane["owner_limits"]),
             limits(&lane["limits"]),
             cell(&lane["rejected"]),
             last_error(lane),
         ]
     };
     table(
-        ["LANE", "STATE", "DEPTH", "IN FLIGHT", "OLDEST", "CALLERS ASK", "ADMIN'S CAP", "REJECTED", "LAST ERROR"],
+        [
+            "LANE",
+            "STATE",
+            "DEPTH",
+            "IN FLIGHT",
+            "OLDEST",
+            "CALLERS ASK",
+            "OWNER'S LIMIT",
+            "ADMIN'S CAP",
+            "REJECTED",
+            "LAST ERROR",
+        ],
         lanes.iter().map(row),
     )
 }

@@ -80,7 +80,7 @@ async fn only_an_admin_pauses_and_a_pause_survives_a_crash() {
     let (mut crew, target) =
         (Crew::on(Redis::own().await, &["--config", config.path()], &[]).await, Target::ok().await);
     let (admin, ann) = (crew.a.with_token("admin"), crew.b.with_token("ann"));
-    ann.post("/lanes/mail/pause", json!({})).await.errors(403);
+    ann.post("/lanes/admin%2Flanes%2Fmail/pause", json!({})).await.errors(403);
     admin.post("/lanes/ann%2Flanes%2Fmail/pause", json!({})).await.ok();
     let id = ann.relay(&target.url, &[LANE, STATUS]).await;
     crew.crash().await;
@@ -150,4 +150,43 @@ async fn a_pause_holds_a_job_that_was_in_several_crashes() {
     target.release();
     system.api.post(&format!("{lane}/resume"), json!({})).await.ok();
     assert_eq!(system.api.result(&id).await["state"], "completed");
+}
+
+const ADMIN_AND_ANN: &str =
+    "token = 'admin'\nallow_target = '127.0.0.1'\n[[users]]\nname = 'ann'\ntoken = 'ann'\nrelay = true";
+
+#[tokio::test]
+async fn an_owner_pauses_and_limits_a_lane_within_the_admins_cap() {
+    let config = File::with(ADMIN_AND_ANN);
+    let flags = ["--config", config.path()];
+    let (system, target) = (System::with(&flags, &flags).await, Target::always(Act::Hold).await);
+    let (admin, ann, full_name) =
+        (system.api.with_token("admin"), system.api.with_token("ann"), "/lanes/ann%2Flanes%2Fmail");
+    assert_eq!(ann.post("/lanes/mail/pause", json!({})).await.ok()["lane"]["paused_by"], "owner");
+    ann.post("/lanes/mail", json!({"concurrency": 2})).await.ok();
+    ann.relay_many(10, &target.url, &[("x-relayer-lane", "mail"), ("x-relayer-concurrency", "9")]).await;
+    admin.post(full_name, json!({"concurrency": 4, "paused": true})).await.ok();
+    assert_contains(&ann.post("/lanes/mail/resume", json!({})).await.errors(403), "an admin has paused");
+    assert_eq!(target.count(), 0);
+
+    admin.post(&format!("{full_name}/resume"), json!({})).await.ok();
+    assert_eq!(ann.lane_with("mail", "in_flight", 2).await["state"], "throttled");
+    let lane = ann.post("/lanes/mail", json!({"concurrency": 100})).await.ok()["lane"].clone();
+    assert_eq!((&lane["owner_limits"]["concurrency"], &lane["limits"]["concurrency"]), (&json!(100), &json!(4)));
+    assert_eq!(ann.lane_with("mail", "in_flight", 4).await["state"], "throttled");
+    let cleared = admin.post(&format!("{full_name}?as_owner=true"), json!({"concurrency": null})).await.ok();
+    assert_eq!(cleared["lane"]["owner_limits"]["concurrency"], Value::Null);
+}
+
+#[tokio::test]
+async fn an_owner_may_set_only_so_many_lanes() {
+    let (config, redis) = (File::with(ADMIN_AND_ANN), Redis::single(&[]).await);
+    let (_listener, api) = redis.listener(&["--config", config.path()]).await;
+    let fill = "for number = 1, 9999 do redis.call('ZADD', KEYS[1], 0, 'ann/lanes/' .. number) end";
+    redis.call::<()>(&["EVAL", fill, "1", &redis.key("set_by_owners")]);
+    let ann = api.with_token("ann");
+    ann.post("/lanes/last/pause", json!({})).await.ok();
+    assert_contains(&ann.post("/lanes/more/pause", json!({})).await.errors(409), "10,000 lanes");
+    ann.post("/lanes/last/resume", json!({})).await.ok();
+    ann.post("/lanes/more/pause", json!({})).await.ok();
 }

@@ -34,8 +34,8 @@ pub use self::{
         take::{EventBatch, HandlerLease, LoggedEvent},
     },
     lanes::{
-        read::{LaneState, LaneStatus},
-        set::LaneChange,
+        read::{LaneSettings, LaneState, LaneStatus},
+        set::{LaneChange, TooManyLanes},
     },
     overflow::{documents::Documents, mover::Mover},
     queue::{

@@ -55,6 +55,7 @@ impl Model {
         self.store
             .change_lane(&lane, &LaneChange { is_paused: Some(is_paused), ..LaneChange::default() })
             .await
+            .unwrap()
             .unwrap();
         self.paused.retain(|other| *other != lane);
         if is_paused {

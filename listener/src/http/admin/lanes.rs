@@ -1,19 +1,17 @@
-//! `/lanes`: listing lanes, and an admin's limits and pauses.
+//! `/lanes`: listing lanes, and the limits and pauses of their owners and of admins.
 
 use std::sync::Arc;
 
 use http::Method;
 use relayer_shared::{
-    model::{
-        lane::{self, Lane},
-        view,
-    },
-    store::{LaneChange, LaneState, LaneStatus},
+    model::lane::{self, Lane},
+    store::{LaneChange, TooManyLanes},
 };
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use utoipa::{IntoParams, ToSchema};
 
+use super::lane_view::LaneView;
 use crate::{
     app::App,
     http::{
@@ -34,7 +32,7 @@ const MAX_FULL_NAME_LEN: usize = 512;
 pub fn endpoints() -> Vec<Endpoint> {
     let limiting = |method, name| {
         let endpoint = Endpoint::new(method, "/lanes/{lane}", set_limits).with_body::<NewLimits>();
-        endpoint.named("Lanes", name, "Set an admin's limits on a lane")
+        endpoint.named("Lanes", name, "Limit a lane, as its owner or as an admin")
     };
     vec![
         Endpoint::get("/lanes", list).named("Lanes", "listLanes", "List the lanes that have jobs or limits"),
@@ -42,12 +40,12 @@ pub fn endpoints() -> Vec<Endpoint> {
         limiting(Method::PUT, "limitLane"),
         limiting(Method::PATCH, "limitLanePatch"),
         limiting(Method::POST, "limitLanePost"),
-        Endpoint::post("/lanes/{lane}/pause", |call, path, Nothing| set_paused(call, path, true)).named(
+        Endpoint::post("/lanes/{lane}/pause", |call, path, query| set_paused(call, path, query, true)).named(
             "Lanes",
             "pauseLane",
             "Start no more jobs of a lane",
         ),
-        Endpoint::post("/lanes/{lane}/resume", |call, path, Nothing| set_paused(call, path, false)).named(
+        Endpoint::post("/lanes/{lane}/resume", |call, path, query| set_paused(call, path, query, false)).named(
             "Lanes",
             "resumeLane",
             "End a lane's pause",
@@ -91,10 +89,20 @@ async fn list(call: Arc<Call>, _: Nothing, query: LanesQuery) -> Answer<Json<Lan
 }
 
 async fn show(call: Arc<Call>, path: LanePath, _: Nothing) -> Answer<Json<LaneView>> {
+    Ok(Json::new(&view(&call.app, permitted_lane(&call, &path)?).await?))
+}
+
+fn permitted_lane(call: &Call, path: &LanePath) -> Answer<Lane> {
     let user = call.user()?;
     let lane = Some(lane_named(&user.name, &path.lane)?).filter(|lane| user.may_see(lane.owner()));
-    let lane = lane.ok_or_else(|| ApiError::Forbidden("this lane is another user's".to_owned()))?;
-    Ok(Json::new(&view(&call.app, lane).await?))
+    lane.ok_or_else(|| ApiError::Forbidden("this lane is another user's".to_owned()))
+}
+
+#[derive(Deserialize, IntoParams)]
+struct ChangeQuery {
+    /// For admins: change what the lane's owner has set, instead of the admin's settings.
+    #[param(value_type = Option<bool>)]
+    as_owner: Option<Switch>,
 }
 
 /// A field that is left out stays as it is, and null removes a limit.
@@ -137,20 +145,32 @@ struct ChangedLane {
     lane: LaneView,
 }
 
-async fn set_limits(call: Arc<Call>, path: LanePath, _: Nothing) -> Answer<Json<ChangedLane>> {
-    call.admin()?;
+async fn set_limits(call: Arc<Call>, path: LanePath, query: ChangeQuery) -> Answer<Json<ChangedLane>> {
     let NewLimits { concurrency, rate, paused } = NewLimits::read(&call.read_body().await?)?;
-    change(&call, path, LaneChange { concurrency, rate, is_paused: paused }).await
+    change(&call, path, query, LaneChange { concurrency, rate, is_paused: paused, ..LaneChange::default() }).await
 }
 
-async fn set_paused(call: Arc<Call>, path: LanePath, is_paused: bool) -> Answer<Json<ChangedLane>> {
-    change(&call, path, LaneChange { is_paused: Some(is_paused), ..LaneChange::default() }).await
+async fn set_paused(call: Arc<Call>, path: LanePath, query: ChangeQuery, is_paused: bool) -> Answer<Json<ChangedLane>> {
+    change(&call, path, query, LaneChange { is_paused: Some(is_paused), ..LaneChange::default() }).await
 }
 
-async fn change(call: &Call, path: LanePath, change: LaneChange) -> Answer<Json<ChangedLane>> {
-    let lane = lane_named(&call.admin()?.name, &path.lane)?;
-    call.app.store.change_lane(&lane, &change).await?;
-    Ok(Json::new(&ChangedLane { ok: true, lane: view(&call.app, lane).await? }))
+async fn change(call: &Call, path: LanePath, query: ChangeQuery, change: LaneChange) -> Answer<Json<ChangedLane>> {
+    let is_by_owner = !call.user()?.is_admin || query.as_owner.unwrap_or_default().0;
+    let lane = permitted_lane(call, &path)?;
+    call.app.store.change_lane(&lane, &LaneChange { is_by_owner, ..change }).await??;
+    let lane = view(&call.app, lane).await?;
+    if change.is_paused == Some(false) && lane.paused_by == Some("admin") {
+        return Err(ApiError::Forbidden(
+            "an admin has paused this lane, and only an admin can end that pause".to_owned(),
+        ));
+    }
+    Ok(Json::new(&ChangedLane { ok: true, lane }))
+}
+
+impl From<TooManyLanes> for ApiError {
+    fn from(error: TooManyLanes) -> Self {
+        Self::Conflict(error.to_string())
+    }
 }
 
 /// Parses a lane's name. It is either a full name as listings give it, or a short one that means a lane of `owner`: a name
@@ -171,76 +191,6 @@ pub fn lane_named(owner: &str, name: &str) -> Answer<Lane> {
         .and_then(|at| name[..at].rsplit_once('/'))
         .and_then(|(owner, _)| Some(Lane::for_relay(owner, None, &name[owner.len() + 1..].parse().ok()?)));
     Ok(by_origin.unwrap_or_else(|| name.into()))
-}
-
-#[derive(Serialize, ToSchema)]
-#[schema(as = Lane)]
-struct LaneView {
-    name: String,
-    owner: String,
-    /// If the lane is suspended, the permission that its owner has lost.
-    suspended: Option<String>,
-    state: LaneState,
-    /// How many unfinished jobs the lane has, including delayed ones.
-    depth: u64,
-    in_flight: u64,
-    oldest_age_ms: u64,
-    /// The limit that callers have asked for with their relays. `rate` and `ordered` come from callers too.
-    concurrency: Option<u32>,
-    rate: Option<String>,
-    ordered: bool,
-    channel: Option<LaneChannel>,
-    last_error: Option<String>,
-    last_error_date: Option<String>,
-    rejected: u64,
-    last_rejection: Option<String>,
-    last_rejection_date: Option<String>,
-    limits: AdminLimits,
-}
-
-/// The channel whose jobs this lane holds.
-#[derive(Serialize, ToSchema)]
-struct LaneChannel {
-    topic: String,
-    channel: String,
-}
-
-/// The limits that an admin has set on a lane.
-#[derive(Serialize, ToSchema)]
-struct AdminLimits {
-    concurrency: Option<u32>,
-    rate: Option<String>,
-}
-
-impl LaneView {
-    fn new(status: LaneStatus, app: &App) -> Self {
-        let channel = status.lane.channel().and_then(|id| app.store.catalog().by_id(id));
-        let (failed_at, last_error) = status.last_error.unzip();
-        let (rejected_at, last_rejection) = status.last_rejection.unzip();
-        Self {
-            name: status.lane.to_string(),
-            owner: status.lane.owner().to_owned(),
-            suspended: app.store.lane_suspension(&status.lane).filter(|_| status.state == LaneState::Suspended),
-            state: status.state,
-            depth: status.depth,
-            in_flight: status.in_flight,
-            oldest_age_ms: status.oldest_age.0,
-            concurrency: status.limits.concurrency,
-            rate: status.limits.rate.map(|rate| rate.to_string()),
-            ordered: status.limits.is_ordered == Some(true),
-            channel: channel
-                .map(|channel| LaneChannel { topic: channel.key.topic.to_string(), channel: channel.key.name.clone() }),
-            last_error,
-            last_error_date: failed_at.map(view::date),
-            rejected: status.rejected,
-            last_rejection,
-            last_rejection_date: rejected_at.map(view::date),
-            limits: AdminLimits {
-                concurrency: status.admin_concurrency,
-                rate: status.admin_rate.map(|rate| rate.to_string()),
-            },
-        }
-    }
 }
 
 async fn views(app: &App, lanes: Vec<Lane>) -> Answer<Vec<LaneView>> {

@@ -8,6 +8,7 @@ pub mod history;
 pub mod job_search;
 mod job_view;
 pub mod jobs;
+mod lane_view;
 pub mod lanes;
 pub mod metrics;
 pub mod owner;

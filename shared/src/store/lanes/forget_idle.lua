@@ -1,5 +1,5 @@
 -- Forgets the callers' limits and the circuit breaker's state of lanes that have been idle, and forgets old rejections.
--- Settings that an admin made are kept.
+-- Settings that an admin or the owner made are kept.
 -- @include lanes/include/limits.lua
 -- @include lanes/include/rejections.lua
 

@@ -3,7 +3,7 @@
 -- @include queue/include/ticket.lua
 
 local function state_of(control, limits, depth, has_waiting)
-  if control.is_paused then return 'paused' end
+  if control.is_paused or control.owner_paused then return 'paused' end
   if control.is_suspended then return 'suspended' end
   if limits.is_circuit_open then return 'circuit_open' end
   if depth == 0 then return 'idle' end
@@ -28,8 +28,8 @@ for index, lane in ipairs(request.lanes) do
     limit = control.limit,
     interval_us = control.interval,
     is_ordered = control.is_ordered == 1,
-    admin_limit = control.admin_limit,
-    admin_interval_us = control.admin_interval,
+    by_admin = { limit = control.admin_limit, interval_us = control.admin_interval, is_paused = control.is_paused == 1 },
+    by_owner = { limit = control.owner_limit, interval_us = control.owner_interval, is_paused = control.owner_paused == 1 },
     last_error = last_error and { time_ms = failed_ms + 0, text = last_error },
     rejected = tonumber(rejected or 0),
     last_rejection = rejection and { time_ms = rejected_ms + 0, text = rejection },

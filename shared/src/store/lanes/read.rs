@@ -34,14 +34,28 @@ pub struct LaneStatus {
     pub state: LaneState,
     /// What callers have asked for with their relays.
     pub limits: LaneLimits,
-    pub admin_concurrency: Option<u32>,
-    pub admin_rate: Option<Rate>,
+    pub by_admin: LaneSettings,
+    pub by_owner: LaneSettings,
     /// The time in Unix milliseconds and the error of the last attempt that is to be retried.
     pub last_error: Option<(i64, String)>,
     /// How many of the lane's jobs were rejected. The count is forgotten a day after the last rejection.
     pub rejected: u64,
     /// The time in Unix milliseconds and the text of the last rejection.
     pub last_rejection: Option<(i64, String)>,
+}
+
+/// What an admin, or the lane's owner, has set on a lane.
+#[derive(Clone, Copy, Deserialize)]
+pub struct LaneSettings {
+    pub limit: Option<u32>,
+    interval_us: Option<u64>,
+    pub is_paused: bool,
+}
+
+impl LaneSettings {
+    pub fn rate(self) -> Option<Rate> {
+        self.interval_us.map(|interval_micros| Rate { interval_micros })
+    }
 }
 
 #[derive(Serialize)]
@@ -63,8 +77,8 @@ struct LaneFields {
     limit: Option<u32>,
     interval_us: Option<u64>,
     is_ordered: bool,
-    admin_limit: Option<u32>,
-    admin_interval_us: Option<u64>,
+    by_admin: LaneSettings,
+    by_owner: LaneSettings,
     last_error: Option<TimedText>,
     rejected: u64,
     last_rejection: Option<TimedText>,
@@ -93,8 +107,8 @@ impl LaneStatus {
                 rate: rate(fields.interval_us),
                 is_ordered: Some(fields.is_ordered),
             },
-            admin_concurrency: fields.admin_limit,
-            admin_rate: rate(fields.admin_interval_us),
+            by_admin: fields.by_admin,
+            by_owner: fields.by_owner,
             last_error: fields.last_error.map(pair),
             rejected: fields.rejected,
             last_rejection: fields.last_rejection.map(pair),

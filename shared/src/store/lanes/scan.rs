@@ -36,7 +36,7 @@ struct ScanReply {
 script!("lanes/scan.lua": Scan<'_> => ScanReply);
 
 impl Store {
-    /// The lanes of `owner`, or of everyone, that have unfinished jobs, recent rejections or an admin's settings.
+    /// The lanes of `owner`, or of everyone, that have unfinished jobs, recent rejections or settings.
     pub async fn lane_names(&self, owner: Option<&str>, only_failing: bool) -> Result<BTreeSet<String>, StoreError> {
         let indexes: &[Index] =
             if only_failing { &[Index::Failing] } else { &[Index::Administered, Index::Depths, Index::Rejections] };

@@ -34,6 +34,7 @@ else
   for _, lane in ipairs(lanes) do
     redis.call('DEL', control_key(lane))
     redis.call('SREM', keys.administered, lane)
+    redis.call('ZREM', keys.set_by_owners, lane)
   end
 end
 

@@ -1,5 +1,5 @@
 -- Works out what a lane may start, from its control hash: the concurrency limit, rate, ordering, pause, suspension and
--- circuit breaker.
+-- circuit breaker. Callers, the lane's owner and an admin each have their own limits, and the strictest holds.
 -- @include lanes/include/lanes.lua
 -- @include queue/include/counts.lua
 -- @include queue/include/ticket.lua
@@ -22,7 +22,7 @@ local function read_control(lane)
   return #fields > 0 and control
 end
 
-local function interval_of(control) return math.max(control.interval or 0, control.admin_interval or 0) end
+local function interval_of(control) return math.max(control.interval or 0, control.owner_interval or 0, control.admin_interval or 0) end
 
 -- The circuit never opens for an ordered lane or a channel's lane. They have few jobs in flight anyway, and holding
 -- some jobs back would change their order.
@@ -37,13 +37,14 @@ local function read_limits(lane)
   local control = read_control(lane)
   if not control then return NO_LIMITS end
   local unlimited = math.huge
-  local max_in_flight = math.min(control.limit or unlimited, control.admin_limit or unlimited, control.ramp or unlimited)
+  local max_in_flight = math.min(control.limit or unlimited, control.owner_limit or unlimited, control.admin_limit or unlimited)
+  max_in_flight = math.min(max_in_flight, control.ramp or unlimited)
   if control.is_ordered == 1 then max_in_flight = 1 end
   if channel_of(lane) then
     -- A pipeline channel stops calling its webhook while too many answers are waiting to be published.
     max_in_flight = math.min(max_in_flight, 2 * max_in_flight + 1 - (tonumber(redis.call('HGET', keys.depths, lane .. ANSWERS)) or 0))
   end
-  local is_paused = control.is_paused or control.is_suspended
+  local is_paused = control.is_paused or control.owner_paused or control.is_suspended
   local limits = {
     is_controlled = true, free_slots = is_paused and 0 or max_in_flight - busy_in(lane),
     is_paused = is_paused, opens_at = math.max(control.held_until or 0, control.retry_after or 0),
