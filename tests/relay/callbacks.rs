@@ -59,3 +59,25 @@ async fn a_callback_is_retried_and_the_result_shows_its_latest_attempt() {
     system.api.result_with(&id, "callback_status", "200").await;
     assert_eq!((target.count(), callback.count(), callback.ids().len()), (1, 3, 1));
 }
+
+#[tokio::test]
+async fn each_callback_carries_its_own_headers_and_they_stay_secret() {
+    let mongo = Mongo::start().await;
+    let (System { api, .. }, receiver) = (&mongo.system(&[], &[]).await, Target::always(Act::status(404)).await);
+    let (always, on_error) = (format!("{}/always", receiver.url), format!("{}/error", receiver.url));
+    let policies = [
+        ("x-relayer-httpcallback", &*always),
+        ("x-relayer-httpcallback-header", "Authorization: Bearer first-secret"),
+        ("x-relayer-httpcallback-header", "X-List: a%2Cb"),
+        ("x-relayer-httpcallback-error", &on_error),
+        ("x-relayer-httpcallback-error-header", "authorization:Bearer second-secret,content-type:text/plain"),
+    ];
+    let id = api.relay(&closed_url(), &policies).await;
+    let mut received = receiver.gets(2).await;
+    received.sort_by_key(|request| request.uri.clone());
+    let headers = |index: usize| ["authorization", "x-list", "content-type"].map(|name| received[index].header(name));
+    assert_eq!(headers(0), ["Bearer first-secret", "a,b", "application/json"]);
+    assert_eq!(headers(1), ["Bearer second-secret", "", "text/plain"]);
+    assert!(!json!([api.dead_letters(3).await, api.history(&id, 5).await]).to_string().contains("-secret"));
+    assert_contains(&api.offer(&closed_url(), &policies[1..2], "").await.errors(400), "applies only to");
+}

@@ -3,6 +3,7 @@
 use http::{HeaderName, HeaderValue, header::CONTENT_TYPE};
 
 use super::{
+    headers::Headers,
     id::Id,
     job::{Job, PREVIEW_BYTES, Parent, Source, prefix},
     lane::Lane,
@@ -24,8 +25,10 @@ pub fn jobs_for(id: Id, job: &Job, outcome: &Outcome, attempts: u32, mask: &Mask
     let Policy { callback, error_callback, .. } = &job.policy;
     let trace_id = &job.policy.extras().trace_id;
     let on_error = error_callback.as_ref().filter(|_| outcome.error.is_some() && error_callback != callback);
-    let urls = callback.iter().chain(on_error).filter_map(|url| Some((url, url.parse().ok()?)));
-    urls.map(|(url, origin)| {
+    let extras = job.policy.extras();
+    let wanted = [(callback.as_ref(), &extras.callback_options), (on_error, &extras.error_callback_options)];
+    let urls = wanted.into_iter().filter_map(|(url, options)| Some((url?, url?.parse().ok()?, options)));
+    urls.map(|(url, origin, options)| {
         let report = view::Report::new(id, job.topic.as_deref(), outcome.final_state(), attempts)
             .traced(trace_id.as_deref())
             .outcome(outcome);
@@ -34,6 +37,7 @@ pub fn jobs_for(id: Id, job: &Job, outcome: &Outcome, attempts: u32, mask: &Mask
         let lane = Lane::for_callback(&job.owner, &origin);
         let mut headers = vec![(CONTENT_TYPE, HeaderValue::from_static("application/json"))];
         headers.extend(trace_context(job));
+        let headers: Headers = headers.iter().map(|(name, value)| (name, value)).collect();
         let job = Job {
             owner: job.owner.clone(),
             signer: job.signer,
@@ -41,7 +45,7 @@ pub fn jobs_for(id: Id, job: &Job, outcome: &Outcome, attempts: u32, mask: &Mask
             topic: job.topic.clone(),
             method: "POST".to_owned(),
             url: url.clone(),
-            headers: headers.iter().map(|(name, value)| (name, value)).collect(),
+            headers: options.as_ref().map_or(headers.clone(), |options| options.headers.with_defaults(&headers)),
             policy: Policy {
                 retry: RETRY,
                 retry_on: Statuses::temporary(),

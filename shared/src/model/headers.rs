@@ -56,6 +56,11 @@ impl Headers {
         Self(packed.into())
     }
 
+    /// These headers, followed by those of `defaults` whose names they lack.
+    pub(crate) fn with_defaults(&self, defaults: &Self) -> Self {
+        Self::pack(self.iter().chain(defaults.iter().filter(|(name, _)| self.get(name).is_none())))
+    }
+
     /// Replaces each value with `change(name, value)`, which must add no line break.
     pub(crate) fn map_values(&self, change: impl Fn(&str, &str) -> String) -> Self {
         Self::pack(self.iter().map(|(name, value)| (name, change(name, &String::from_utf8_lossy(value)))))

@@ -100,6 +100,11 @@ impl Job {
                 *url = masked;
             }
         }
+        if let Some(extras) = &mut self.policy.extras {
+            for options in extras.callback_options.iter_mut().chain(&mut extras.error_callback_options) {
+                options.headers = mask.headers(&options.headers);
+            }
+        }
         self.headers = mask.headers(&self.headers);
         self
     }

@@ -5,7 +5,7 @@ use std::{str::FromStr, sync::LazyLock};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::{cron::Cron, id::Id, rate::Rate, retry::Retry, statuses::Statuses};
+use super::{cron::Cron, headers::Headers, id::Id, rate::Rate, retry::Retry, statuses::Statuses};
 use crate::codec::units::Millis;
 
 /// How the caller asked for a job to be handled.
@@ -57,6 +57,17 @@ pub struct Extras {
     pub schedule: Option<Id>,
     #[serde(rename = "10", default, skip_serializing_if = "Option::is_none")]
     pub name: Option<String>,
+    #[serde(rename = "11", default, skip_serializing_if = "Option::is_none")]
+    pub callback_options: Option<CallbackOptions>,
+    #[serde(rename = "12", default, skip_serializing_if = "Option::is_none")]
+    pub error_callback_options: Option<CallbackOptions>,
+}
+
+/// How a callback is sent, where that differs from the usual way.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct CallbackOptions {
+    #[serde(rename = "1")]
+    pub headers: Headers,
 }
 
 /// The limits that a caller asks for on the job's lane.

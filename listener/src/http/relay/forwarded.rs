@@ -6,11 +6,11 @@ use relayer_shared::{
     model::headers::{HOP_BY_HOP, Headers},
 };
 
-use super::policy_headers::{HEADER, SERVER_CERT, TOKEN};
+use super::policy_headers::{CALLBACK_HEADER, ERROR_CALLBACK_HEADER, HEADER, SERVER_CERT, TOKEN};
 
 /// Policy headers that are not stored, because they are large or hold credentials that masking would not find. The
 /// other policy headers are stored for people who inspect the job, but are not sent to the target.
-const NOT_KEPT: &[&str] = &[TOKEN, HEADER, SERVER_CERT];
+const NOT_KEPT: &[&str] = &[TOKEN, HEADER, CALLBACK_HEADER, ERROR_CALLBACK_HEADER, SERVER_CERT];
 
 /// Returns the headers to store. A header in `added` replaces any received header of the same name.
 pub fn headers(received: &HeaderMap, added: &[(HeaderName, HeaderValue)]) -> Headers {

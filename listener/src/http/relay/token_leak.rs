@@ -31,6 +31,7 @@ pub fn check(job: &Job, token: &[u8]) -> Result<(), String> {
     };
 
     let policy = &job.policy;
+    let callbacks = policy.extras().callback_options.iter().chain(&policy.extras().error_callback_options);
     let mut sent_headers = job.headers.iter().filter(|(name, _)| !name.starts_with(RELAYER_PREFIX));
     let place = if let Some((name, _)) = sent_headers.find(|(_, value)| is_in_header(value)) {
         format!("the header {name}")
@@ -38,6 +39,8 @@ pub fn check(job: &Job, token: &[u8]) -> Result<(), String> {
         "the target's URL".to_owned()
     } else if policy.callback.iter().chain(&policy.error_callback).any(is_in_url) {
         "a callback's URL".to_owned()
+    } else if callbacks.flat_map(|options| options.headers.iter()).any(|(_, value)| is_in_header(value)) {
+        "a callback's header".to_owned()
     } else if is_inside(&job.body) {
         "the body".to_owned()
     } else {

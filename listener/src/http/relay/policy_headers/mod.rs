@@ -14,7 +14,7 @@ use relayer_shared::{
         headers::RELAYER_PREFIX,
         name,
         new_job::Start,
-        policy::{Extras, LaneLimits, Persistence, Policy},
+        policy::{CallbackOptions, Extras, LaneLimits, Persistence, Policy},
         target::{self, TargetUrl},
     },
 };
@@ -45,6 +45,10 @@ headers! {
     CALLBACK = "httpcallback",
     /// A URL that is sent the outcome only if the job fails.
     ERROR_CALLBACK = "httpcallback-error",
+    /// Headers for the callback, as percent-encoded `name:value`.
+    CALLBACK_HEADER = "httpcallback-header",
+    /// Headers for the error callback, as percent-encoded `name:value`.
+    ERROR_CALLBACK_HEADER = "httpcallback-error-header",
     /// A label to find the job by.
     TOPIC = "topic",
     /// Answer with the result if it comes within this time.
@@ -86,7 +90,7 @@ headers! {
 }
 
 /// The headers that hold lists. If one of them is repeated, its values are joined, as is usual in HTTP.
-const LISTS: &[&str] = &[RETRY, RETRY_ON, HEADER];
+const LISTS: &[&str] = &[RETRY, RETRY_ON, HEADER, CALLBACK_HEADER, ERROR_CALLBACK_HEADER];
 
 /// What the headers of a relay ask for.
 pub struct RelayOptions {
@@ -147,7 +151,7 @@ pub fn read(headers: &HeaderMap, settings: &Settings) -> Result<RelayOptions, Ve
     let start = start(&mut reader, &policy);
     let topic = reader.read(TOPIC, values::label(TOPIC));
     let idempotency_key = reader.read(IDEMPOTENCY_KEY, values::label(IDEMPOTENCY_KEY));
-    let added_headers = reader.read(HEADER, values::added_headers).unwrap_or_default();
+    let added_headers = reader.read(HEADER, |text| values::added_headers(HEADER, text)).unwrap_or_default();
     if policy.extras().cron.is_some() {
         if wait.is_some() {
             reader.errors.push(format!("a schedule has no result for {WAIT} to wait for"));
@@ -196,8 +200,18 @@ fn extras(reader: &mut Reader<'_>) -> Extras {
         proxy: reader.read(PROXY, |text| target::proxy(text).map(String::from)),
         server_cert: reader.read(SERVER_CERT, values::certificate),
         name: reader.read(NAME, name::check),
+        callback_options: callback_options(reader, CALLBACK_HEADER, CALLBACK),
+        error_callback_options: callback_options(reader, ERROR_CALLBACK_HEADER, ERROR_CALLBACK),
         ..Extras::default()
     }
+}
+
+fn callback_options(reader: &mut Reader<'_>, name: &str, callback: &str) -> Option<CallbackOptions> {
+    let headers = reader.read(name, |text| values::added_headers(name, text))?;
+    if !reader.has(callback) {
+        reader.errors.push(format!("{name} applies only to {callback}"));
+    }
+    Some(CallbackOptions { headers: headers.iter().map(|(name, value)| (name, value)).collect() })
 }
 
 /// Works out when the job starts. A schedule with a delay has its first tick after the delay.

@@ -19,7 +19,7 @@ use relayer_shared::{
     runtime::tls,
 };
 
-use super::{HEADER, PROTOCOL, SERVER_CERT};
+use super::{PROTOCOL, SERVER_CERT};
 
 pub const MAX_DELAY: Millis = Millis::hours(366 * 24);
 const MAX_CONCURRENCY: u32 = 10_000;
@@ -118,23 +118,23 @@ pub fn is_base64(text: &str) -> Result<bool, String> {
     }
 }
 
-/// Parses `X-Relayer-Header`. The errors never quote a value, which may be a credential.
-pub fn added_headers(text: &str) -> Result<Vec<(HeaderName, HeaderValue)>, String> {
+/// Parses `X-Relayer-Header`, or another `list` of its form. The errors never quote a value, which may be a credential.
+pub fn added_headers(list: &str, text: &str) -> Result<Vec<(HeaderName, HeaderValue)>, String> {
     let header = |item: &str| {
         let line: Vec<u8> = percent_decode_str(item).collect();
-        let malformed = || format!("{HEADER} takes a list of percent-encoded name:value, with no line breaks");
+        let malformed = || format!("{list} takes a list of percent-encoded name:value, with no line breaks");
         let (name, value) = line.split_at(line.iter().position(|byte| *byte == b':').ok_or_else(malformed)?);
         if line.iter().any(|byte| matches!(byte, b'\r' | b'\n')) {
             return Err(malformed());
         }
         let name = HeaderName::from_bytes(name.trim_ascii()).map_err(|_| malformed())?;
         if name.as_str().starts_with(RELAYER_PREFIX) || HOP_BY_HOP.contains(&name.as_str()) {
-            return Err(format!("{HEADER} cannot add {name}"));
+            return Err(format!("{list} cannot add {name}"));
         }
         Ok((name, HeaderValue::from_bytes(value[1..].trim_ascii()).map_err(|_| malformed())?))
     };
     if list_items(text).count() > MAX_ADDED_HEADERS {
-        return Err(format!("{HEADER} may add at most {MAX_ADDED_HEADERS} headers"));
+        return Err(format!("{list} may add at most {MAX_ADDED_HEADERS} headers"));
     }
     list_items(text).map(header).collect()
 }
@@ -157,7 +157,7 @@ mod tests {
 
         #[test]
         fn no_added_header_smuggles_anything(text in "(a|:|%3A|%0d|%0A|,|%2C| |%00|host|Content-Length|X-Relayer-Host){0,8}") {
-            for (name, value) in added_headers(&text).unwrap_or_default() {
+            for (name, value) in added_headers("x-relayer-header", &text).unwrap_or_default() {
                 prop_assert!(name != "host" && name != "content-length" && !name.as_str().starts_with("x-relayer-"));
                 prop_assert!(value.as_bytes().iter().all(|byte| *byte >= b' '));
             }
