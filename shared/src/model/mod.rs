@@ -23,3 +23,4 @@ pub mod statuses;
 pub mod target;
 pub mod user;
 pub mod view;
+pub mod window;

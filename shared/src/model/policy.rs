@@ -5,7 +5,7 @@ use std::{str::FromStr, sync::LazyLock};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::{cron::Cron, headers::Headers, id::Id, rate::Rate, retry::Retry, statuses::Statuses};
+use super::{cron::Cron, headers::Headers, id::Id, rate::Rate, retry::Retry, statuses::Statuses, window::Window};
 use crate::codec::units::Millis;
 
 /// How the caller asked for a job to be handled.
@@ -79,6 +79,11 @@ pub struct LaneLimits {
     pub rate: Option<Rate>,
     #[serde(rename = "3")]
     pub is_ordered: Option<bool>,
+    #[serde(rename = "4", default, skip_serializing_if = "Option::is_none")]
+    pub window: Option<Window>,
+    /// The lane loses its concurrency limit or its window if that is not given here.
+    #[serde(rename = "5", default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_complete: bool,
 }
 
 impl Policy {

@@ -150,7 +150,7 @@ impl Model {
             _ => (Start::Now, Place::Waiting),
         };
         let is_ordered = (name == "ordered").then_some(true);
-        let lane_limits = LaneLimits { concurrency: u32::try_from(limit).ok(), rate: None, is_ordered };
+        let lane_limits = LaneLimits { concurrency: u32::try_from(limit).ok(), is_ordered, ..LaneLimits::default() };
         let policy = Policy {
             persistence: self.random.bool().then_some(Persistence::Status),
             retry: Retry::Waits(vec![Millis(1); if self.random.u8(..8) == 0 { 0 } else { 99 }]),

@@ -71,7 +71,11 @@ impl LaneView {
             in_flight: status.in_flight,
             oldest_age_ms: status.oldest_age.0,
             concurrency: status.limits.concurrency,
-            rate: status.limits.rate.map(|rate| rate.to_string()),
+            rate: status
+                .limits
+                .rate
+                .map(|rate| rate.to_string())
+                .or(status.limits.window.map(|window| window.to_string())),
             ordered: status.limits.is_ordered == Some(true),
             channel: channel
                 .map(|channel| LaneChannel { topic: channel.key.topic.to_string(), channel: channel.key.name.clone() }),

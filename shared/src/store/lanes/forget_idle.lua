@@ -7,7 +7,8 @@ local PAGE = 1000
 
 local idle = redis.call('ZRANGE', keys.idle, '-inf', whole(now_ms - request.idle_ms), 'BYSCORE', 'LIMIT', 0, PAGE)
 for _, lane in ipairs(idle) do
-  local opens_at = read_limits(lane).opens_at
+  local limits = read_limits(lane)
+  local opens_at = math.max(limits.opens_at, limits.window and limits.window.count > 0 and limits.window.ends_at or 0)
   if redis.call('HEXISTS', keys.depths, lane) == 1 then
     redis.call('ZREM', keys.idle, lane)
   -- The lane may not start its next job yet. Forgetting its limits now would let callers exceed a slow rate.
@@ -15,6 +16,7 @@ for _, lane in ipairs(idle) do
     redis.call('ZADD', keys.idle, whole(opens_at / 1000), lane)
   else
     redis.call('HDEL', control_key(lane), 'limit', 'interval', 'is_ordered', 'last_start', 'held_until', 'held_for')
+    redis.call('HDEL', control_key(lane), 'window_max', 'window_ms', 'window_start', 'window_count')
     redis.call('HDEL', control_key(lane), 'failures', 'probe_at', 'probe_ms', 'ramp', 'retry_after')
     redis.call('ZREM', keys.idle, lane)
   end

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     codec::units::Millis,
-    model::{lane::Lane, policy::LaneLimits, rate::Rate},
+    model::{lane::Lane, policy::LaneLimits, rate::Rate, window::Window},
     store::{
         Store, StoreError,
         redis::{partition_client::PartitionClient, script::script},
@@ -34,6 +34,9 @@ pub struct LaneStatus {
     pub state: LaneState,
     /// What callers have asked for with their relays.
     pub limits: LaneLimits,
+    pub window: Option<WindowStatus>,
+    /// The concurrency in `limits` is one that the owner has pinned.
+    pub is_concurrency_pinned: bool,
     pub by_admin: LaneSettings,
     pub by_owner: LaneSettings,
     /// The time in Unix milliseconds and the error of the last attempt that is to be retried.
@@ -42,6 +45,16 @@ pub struct LaneStatus {
     pub rejected: u64,
     /// The time in Unix milliseconds and the text of the last rejection.
     pub last_rejection: Option<(i64, String)>,
+}
+
+#[derive(Clone, Copy, Default, Deserialize)]
+pub struct WindowStatus {
+    pub max_starts: u32,
+    pub period_ms: Millis,
+    /// How many jobs have started in the window that is open, and when it opened.
+    pub starts: u32,
+    pub opened_ms: i64,
+    pub is_pinned: bool,
 }
 
 /// What an admin, or the lane's owner, has set on a lane.
@@ -77,6 +90,8 @@ struct LaneFields {
     limit: Option<u32>,
     interval_us: Option<u64>,
     is_ordered: bool,
+    window: Option<WindowStatus>,
+    is_limit_pinned: bool,
     by_admin: LaneSettings,
     by_owner: LaneSettings,
     last_error: Option<TimedText>,
@@ -106,7 +121,11 @@ impl LaneStatus {
                 concurrency: fields.limit,
                 rate: rate(fields.interval_us),
                 is_ordered: Some(fields.is_ordered),
+                window: fields.window.map(|window| Window { max_starts: window.max_starts, period: window.period_ms }),
+                is_complete: false,
             },
+            window: fields.window,
+            is_concurrency_pinned: fields.is_limit_pinned,
             by_admin: fields.by_admin,
             by_owner: fields.by_owner,
             last_error: fields.last_error.map(pair),

@@ -36,12 +36,28 @@ pub struct JobFields {
     result_labels: Option<Payload>,
 }
 
-/// The lane limits that the caller asks for. The field names match those of the lane's control hash.
+/// The lane limits that the caller asks for. The field names match those of the lane's control hash, and a limit of
+/// zero is removed.
 #[derive(Serialize)]
 struct CallerLimits {
     limit: Option<u32>,
     interval: Option<u64>,
     is_ordered: Option<u8>,
+    window_max: Option<u32>,
+    window_ms: Option<Millis>,
+}
+
+impl CallerLimits {
+    fn new(limits: LaneLimits) -> Self {
+        let if_absent = limits.is_complete.then_some(0);
+        Self {
+            limit: limits.concurrency.or(if_absent),
+            interval: limits.rate.map(|rate| rate.interval_micros),
+            is_ordered: limits.is_ordered.map(u8::from),
+            window_max: limits.window.map(|window| window.max_starts).or(if_absent),
+            window_ms: limits.window.map(|window| window.period),
+        }
+    }
 }
 
 impl JobFields {
@@ -64,11 +80,7 @@ impl JobFields {
             origin: lane.origin_of(job),
             delay_ms: if let Start::After(delay) = start { Some(*delay) } else { None },
             not_before_ms: if let Start::NotBefore(time) = start { Some(*time) } else { None },
-            lane_limits: (limits != LaneLimits::default()).then(|| CallerLimits {
-                limit: limits.concurrency,
-                interval: limits.rate.map(|rate| rate.interval_micros),
-                is_ordered: limits.is_ordered.map(u8::from),
-            }),
+            lane_limits: (limits != LaneLimits::default()).then(|| CallerLimits::new(limits)),
             result_labels: keeps_result.then(|| payloads.add(record::encode(&ResultLabels::of(job)))),
         }
     }

@@ -175,6 +175,7 @@ fn extras(reader: &mut Reader<'_>) -> Extras {
         concurrency: reader.read(CONCURRENCY, values::concurrency),
         rate: reader.read(RATE, values::parsed("rate")),
         is_ordered: reader.read(ORDERED, values::parse_bool("ordered")),
+        ..LaneLimits::default()
     };
     if lane_limits.is_ordered == Some(true) && lane_limits.concurrency.is_some_and(|count| count > 1) {
         reader.errors.push(format!("an ordered lane runs one job at a time, so {CONCURRENCY} cannot be above 1"));

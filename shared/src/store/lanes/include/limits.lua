@@ -15,10 +15,15 @@ local NO_LIMITS = { free_slots = math.huge, opens_at = 0 }
 
 local function busy_in(lane) return tonumber(redis.call('HGET', keys.busy, lane)) or 0 end
 
+-- Limits that the lane's owner has pinned take the place of those that callers ask for.
 local function read_control(lane)
   if has_no_control[lane] then return false end
   local fields, control = redis.call('HGETALL', control_key(lane)), {}
   for index = 1, #fields, 2 do control[fields[index]] = tonumber(fields[index + 1]) end
+  if control.pinned_limit then
+    control.limit, control.is_ordered = control.pinned_limit, control.pinned_limit == 1 and control.is_ordered or 0
+  end
+  if control.pinned_window_max then control.window_max, control.window_ms = control.pinned_window_max, control.pinned_window_ms end
   return #fields > 0 and control
 end
 
@@ -31,8 +36,8 @@ local function is_circuit_open(lane, control)
 end
 
 -- Returns a table with `free_slots`, how many more jobs the lane may have in flight, and `opens_at`, when it may start
--- the next job. A rate limit adds `interval` and `start`. The circuit breaker's fields are `is_circuit_open`,
--- `probe_at` and `probe_ms`.
+-- the next job. A rate limit adds `interval` and `start`, and a window adds `window`. The circuit breaker's fields are
+-- `is_circuit_open`, `probe_at` and `probe_ms`.
 local function read_limits(lane)
   local control = read_control(lane)
   if not control then return NO_LIMITS end
@@ -55,11 +60,18 @@ local function read_limits(lane)
     local due = (control.last_start or 0) + limits.interval
     limits.opens_at, limits.start = math.max(limits.opens_at, due), now_us - due <= RATE_SLACK_US and due or now_us
   end
+  if control.window_max then
+    local is_open = (control.window_start or 0) + control.window_ms * 1000 > now_us
+    local window = { max = control.window_max, start = is_open and control.window_start or now_us }
+    window.count, window.ends_at = is_open and control.window_count or 0, window.start + control.window_ms * 1000
+    limits.window, limits.opens_at = window, math.max(limits.opens_at, window.count >= window.max and window.ends_at or 0)
+  end
   return limits
 end
 
 local function starts_allowed(limits)
-  return limits.interval and math.floor((now_us - limits.start) / limits.interval) + 1 or math.huge
+  local at_rate = limits.interval and math.floor((now_us - limits.start) / limits.interval) + 1 or math.huge
+  return limits.window and math.min(at_rate, limits.window.max - limits.window.count) or at_rate
 end
 
 local function note_starts(lane, limits, count, has_probed)
@@ -67,6 +79,12 @@ local function note_starts(lane, limits, count, has_probed)
     local last_start = limits.start + (count - 1) * limits.interval
     redis.call('HSET', control_key(lane), 'last_start', whole(last_start))
     limits.opens_at = last_start + limits.interval
+  end
+  local window = count > 0 and limits.window
+  if window then
+    window.count = window.count + count
+    redis.call('HSET', control_key(lane), 'window_start', whole(window.start), 'window_count', window.count)
+    if window.count >= window.max then limits.opens_at = math.max(limits.opens_at, window.ends_at) end
   end
   if has_probed then
     local wait_ms = math.min(limits.probe_ms * 2, MAX_PROBE_MS)

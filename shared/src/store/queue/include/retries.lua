@@ -26,10 +26,10 @@ end
 local function try_again(job, wait_ms)
   -- If the job's channel has been deleted meanwhile, the job is due at once, so that a consumer cancels it.
   local due_us = now_us + (has_lost_channel(job.lane) and 0 or wait_ms * 1000)
-  local control = redis.call('HMGET', control_key(job.lane), 'is_ordered', 'held_until')
+  local control = redis.call('HMGET', control_key(job.lane), 'is_ordered', 'held_until', 'pinned_limit')
   -- A lane that has just become ordered may still have several jobs in flight. The lane can wait for the retry of only
   -- one of them, and the others get timers.
-  if control[1] == '1' and (tonumber(control[2]) or 0) <= now_us then
+  if control[1] == '1' and (control[3] or '1') == '1' and (tonumber(control[2]) or 0) <= now_us then
     -- The job keeps its place, and the whole lane waits with it.
     put_in_front(job)
     redis.call('HSET', control_key(job.lane), 'held_until', whole(due_us), 'held_for', job.id)
