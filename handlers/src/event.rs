@@ -11,6 +11,7 @@ use relayer_shared::{
         job::{Job, PREVIEW_BYTES, Source},
         mask::Mask,
         outcome::{Outcome, Response},
+        qstash::summary::Summary,
         view::{self, Body, HeaderObject, NO_TOPIC},
     },
     store::{EventBatch, LoggedEvent},
@@ -47,6 +48,8 @@ pub struct Task {
     pub topic: Option<String>,
     pub trace_id: Option<String>,
     pub name: Option<String>,
+    /// Present if the job came through QStash's API.
+    pub qstash: Option<Summary>,
     pub method: String,
     pub http_version: String,
     /// The path and query that the listener was sent.
@@ -114,6 +117,9 @@ impl Event {
             }
             if self.state.is_state() {
                 object.serialize_entry("task", &task.view())?;
+                if let Some(summary) = &task.qstash {
+                    object.serialize_entry("qstash", summary)?;
+                }
             }
         }
         if self.attempt > 0 {
@@ -206,6 +212,7 @@ impl Task {
         let began_as_event = job.delivery().is_some_and(|delivery| delivery.trail.began_as_event);
         let body = with_body.then(|| job.shown_body(mask));
         let job = job.masked(mask);
+        let qstash = Summary::of(&job);
         let (url, http_version) = match job.source {
             Source::Relay { path, http_version } => (path, http_version),
             _ => ("/".to_owned(), "1.1".to_owned()),
@@ -214,6 +221,7 @@ impl Task {
             id,
             trace_id: job.policy.extras().trace_id.clone(),
             name: job.policy.extras().name.clone(),
+            qstash,
             owner: job.owner,
             topic: job.topic,
             method: job.method,

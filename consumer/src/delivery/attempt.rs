@@ -8,6 +8,7 @@ use relayer_shared::{
     model::{
         job::{Job, Mode, PREVIEW_BYTES, Source},
         outcome::Response,
+        qstash::signing::Signer,
         signing::SigningKey,
     },
     runtime::throttle::Throttle,
@@ -16,7 +17,7 @@ use relayer_shared::{
 use tokio::time::{Instant, timeout_at};
 
 use super::{
-    REPORT_INTERVAL, Worker,
+    REPORT_INTERVAL, Worker, qstash,
     request::{self, Target},
 };
 use crate::{
@@ -69,8 +70,16 @@ impl Worker {
                 "not sent: this consumer lacks the signing secret for user {owner}"
             )));
         }
+        let signer = match job.policy.extras().qstash {
+            Some(_) => Some(
+                Box::pin(self.store.qstash_signer(&job.owner))
+                    .await
+                    .map_err(|error| Failure::Shortage(error.to_string()))?,
+            ),
+            None => None,
+        };
         let (began, _in_flight) = (Instant::now(), METRICS.begin_attempt());
-        let answer = self.send(ticket, job, &keys, wanted).await;
+        let answer = self.send(ticket, job, (&keys, signer.as_deref()), wanted).await;
         if let Err(Failure::Shortage(cause)) = &answer {
             if SHORTAGE_REPORTS.allows() {
                 self.store.report(format!("jobs wait, since this consumer cannot open a connection: {cause}")).await;
@@ -85,7 +94,7 @@ impl Worker {
         &self,
         ticket: &Ticket,
         job: &Job,
-        keys: &[SigningKey],
+        (keys, qstash_signer): (&[SigningKey], Option<&Signer>),
         wanted: Wanted,
     ) -> Result<AttemptResponse, Failure> {
         let deadline = Instant::now() + job.policy.timeout.duration();
@@ -93,7 +102,13 @@ impl Worker {
         let send = async {
             let upstream = self.client.resolver().resolve(job, target.origin()).await?;
             let proxy = upstream.forwarding_proxy();
-            let build = || Ok(request::build(ticket.id, job, &target, keys, proxy).ok_or(RecordError::Corrupt)?);
+            let build = || {
+                let mut request = request::build(ticket.id, job, &target, keys, proxy).ok_or(RecordError::Corrupt)?;
+                if let Some(signer) = qstash_signer {
+                    qstash::add_headers(request.headers_mut(), ticket, job, signer).ok_or(RecordError::Corrupt)?;
+                }
+                Ok(request)
+            };
             match self.client.send(&upstream, build).await? {
                 (reply, _) if proxy.is_some() && is_proxy_error(&reply) => Err(Failure::proxy_refusal()),
                 answered => Ok(answered),
@@ -125,7 +140,7 @@ impl Worker {
 }
 
 /// Parses a `Retry-After` header, which holds either seconds or an HTTP date.
-fn retry_after(text: &str) -> Option<Millis> {
+pub fn retry_after(text: &str) -> Option<Millis> {
     let wait = match text.trim().parse::<f64>() {
         Ok(seconds) => Duration::try_from_secs_f64(seconds.clamp(-1.0, 1e9)).ok()?,
         Err(_) => httpdate::parse_http_date(text).ok()?.duration_since(SystemTime::now()).ok()?,

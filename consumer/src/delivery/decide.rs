@@ -12,14 +12,19 @@ use relayer_shared::{
     store::Ticket,
 };
 
-use super::attempt::AttemptResponse;
+use super::{attempt::AttemptResponse, steering};
 use crate::client::failure::Failure;
 
 /// The waits between the three attempts of a push that its webhook refused. A channel's `retry` may shorten them.
 const AFTER_REFUSALS: [Millis; 2] = [Millis::seconds(1), Millis::seconds(2)];
 
 pub fn after_relay(policy: &Policy, attempt: u32, answer: Result<AttemptResponse, Failure>) -> Decision {
-    after_attempt(&policy.retry, attempt, answer, |status| policy.retry_on.contains(status))
+    let decide = |answer| after_attempt(&policy.retry, attempt, answer, |status| policy.retry_on.contains(status));
+    if policy.extras().target_steers_retries {
+        // The wait that the target asks for then holds only for this job, and not for its lane.
+        return steering::follow(decide(answer.map(|answer| AttemptResponse { retry_after: None, ..answer })));
+    }
+    decide(answer)
 }
 
 pub fn after_push(retry: &Retry, ticket: &Ticket, answer: Result<AttemptResponse, Failure>) -> Decision {

@@ -1,11 +1,14 @@
 //! Delivers one claimed job, and decides what follows. `request.rs` builds the HTTP request, `attempt.rs` sends it, and
-//! `decide.rs` turns the answer into a [`Decision`]. `channels.rs` handles the jobs of channels.
+//! `decide.rs` turns the answer into a [`Decision`]. `channels.rs` handles the jobs of channels, and `qstash.rs` and
+//! `steering.rs` add what only some jobs ask for.
 
 mod attempt;
 mod channels;
 mod decide;
+mod qstash;
 mod request;
 mod response_body;
+mod steering;
 
 use std::time::Duration;
 
@@ -77,9 +80,11 @@ impl Worker {
             return decision;
         }
         let level = if job.policy.calls_back() { Some(Persistence::Body) } else { job.policy.persistence };
+        let extras = job.policy.extras();
         let wanted = match level {
             Some(Persistence::Body) => Wanted { headers: true, body: Some(usize::MAX) },
             _ if has_handlers && job.parent().is_none() => Wanted::PREVIEW,
+            _ if extras.keeps_failed_response || extras.target_steers_retries => Wanted::PREVIEW,
             _ => Wanted { headers: level == Some(Persistence::Header), body: None },
         };
         let answer = self.attempt(ticket, job, &[], wanted).await;

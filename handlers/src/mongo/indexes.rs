@@ -8,7 +8,7 @@ use mongodb::{
 };
 use relayer_shared::codec::units::Millis;
 
-use super::{FORMAT_FIELD, database::Collections};
+use super::{FORMAT_FIELD, TAGS_FIELD, database::Collections};
 use crate::settings::Lifetime;
 
 /// The name of the TTL index when `--history-ttl` is set. It applies to all documents.
@@ -24,11 +24,15 @@ pub fn by_job() -> Document {
     doc! {"id": 1, "seq": 1}
 }
 
-/// This index covers only the documents that have a name, so other jobs do not pay for it.
 pub fn by_name() -> Document {
     doc! {"owner": 1, "name": 1, "state": 1, "_id": 1}
 }
 
+pub fn by_tag() -> Document {
+    doc! {"owner": 1, TAGS_FIELD: 1, "state": 1, "_id": 1}
+}
+
+/// An index that covers only the documents that have this field, so that other jobs do not pay for it.
 fn only_where_present(field: &str, keys: Document) -> IndexModel {
     let options = IndexOptions::builder().partial_filter_expression(doc! {field: {"$exists": true}});
     IndexModel::builder().keys(keys).options(options.build()).build()
@@ -48,7 +52,11 @@ pub async fn ensure(Collections { states, errors }: &Collections) -> Result<bool
     let listings =
         [(false, false), (false, true), (true, false), (true, true)].map(|(owner, topic)| for_listing(owner, topic));
     let complete = listings.into_iter().chain([by_job()]).map(|keys| IndexModel::builder().keys(keys).build());
-    states.create_indexes(complete.chain([only_where_present("name", by_name())])).await?;
+    states
+        .create_indexes(
+            complete.chain([only_where_present("name", by_name()), only_where_present(TAGS_FIELD, by_tag())]),
+        )
+        .await?;
     errors.create_index(IndexModel::builder().keys(by_job()).build()).await?;
     Ok(!were_there)
 }

@@ -8,7 +8,7 @@ mod reader;
 mod writer;
 
 pub use database::Database;
-pub use reader::{Filter, HistoryError, Page};
+pub use reader::{Filter, HistoryError, Page, TagFilter};
 pub(crate) use writer::build;
 
 /// The handler's type, and its name unless the config file gives another.
@@ -18,3 +18,5 @@ pub const TYPE: &str = "mongodb";
 /// the default lifetime does not apply to them.
 const FORMAT_FIELD: &str = "format";
 const FORMAT: i32 = 2;
+/// The field that QStash's filters search. Only the documents of jobs from that API have it.
+const TAGS_FIELD: &str = "tags";

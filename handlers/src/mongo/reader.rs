@@ -7,11 +7,11 @@ use mongodb::{
     error::ErrorKind,
     options::Hint,
 };
-use relayer_shared::model::{event::EventKind, id::Id, view};
+use relayer_shared::model::{event::EventKind, id::Id, qstash, view};
 use serde_json::Value;
 use tokio::time::timeout;
 
-use super::{Database, FORMAT_FIELD, document_id, indexes};
+use super::{Database, FORMAT_FIELD, TAGS_FIELD, document_id, indexes};
 
 const QUERY_TIMEOUT: Duration = Duration::from_secs(10);
 /// How many documents to fetch in one call. Documents can be large, and a page may be full before it has used all that
@@ -36,9 +36,21 @@ pub struct Filter<'a> {
     pub until: Option<i64>,
 }
 
+/// Which events of jobs from QStash's API to search for. An empty list of ids matches every job.
+pub struct TagFilter<'a> {
+    pub owner: &'a str,
+    pub ids: &'a [Id],
+    pub states: &'a [EventKind],
+    /// Here its times are those of the events.
+    pub filter: &'a qstash::filter::Filter,
+}
+
 #[derive(Default, serde::Serialize)]
 pub struct Page {
     pub events: Vec<Value>,
+    /// For each event, the cursor that it would give if it were the last.
+    #[serde(skip)]
+    pub positions: Vec<String>,
     /// Where the next page starts, if there is one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cursor: Option<String>,
@@ -93,6 +105,33 @@ impl Database {
         self.page(Query { filter, index, order: ("_id", -1) }, limit).await
     }
 
+    /// The events that match, newest first. The page starts with the event whose position is `first`.
+    pub async fn search_tags(
+        &self,
+        wanted: &TagFilter<'_>,
+        first: Option<&str>,
+        limit: usize,
+    ) -> Result<Page, HistoryError> {
+        let TagFilter { owner, ids, states, filter: qstash::filter::Filter { tags, since, until } } = wanted;
+        let first = first.map(ObjectId::parse_str).transpose().map_err(|_| HistoryError::BadCursor)?;
+        let mut range = doc! {
+            "$gte": document_id::first_at(since.unwrap_or(0)),
+            "$lt": document_id::first_at(until.map_or(i64::MAX, |until| until.saturating_add(1))),
+        };
+        range.extend(first.map(|first| ("$lte".to_owned(), first.into())));
+        let mut conditions: Vec<_> = tags.iter().map(|any_of| doc! {TAGS_FIELD: {"$in": any_of}}).collect();
+        if conditions.is_empty() {
+            conditions.push(doc! {TAGS_FIELD: qstash::filter::ANY});
+        }
+        if !ids.is_empty() {
+            conditions.push(doc! {"id": {"$in": ids.iter().map(Id::to_string).collect::<Vec<_>>()}});
+        }
+        let states: Vec<_> = states.iter().map(|state| state.name()).collect();
+        let filter = doc! {"owner": owner, "state": {"$in": states}, "_id": range, "$and": conditions};
+        let index = if ids.is_empty() { indexes::by_tag() } else { indexes::by_job() };
+        self.page(Query { filter, index, order: ("_id", -1) }, limit).await
+    }
+
     async fn page(&self, query: Query, limit: usize) -> Result<Page, HistoryError> {
         let page = timeout(QUERY_TIMEOUT, self.read_page(query, limit)).await;
         page.map_err(|late| HistoryError::Unavailable(late.to_string()))?
@@ -121,19 +160,19 @@ impl Database {
             }
             found => found?,
         };
-        let (mut page, mut bytes, mut last) = (Page::default(), 0, None);
+        let (mut page, mut bytes) = (Page::default(), 0);
         while found.advance().await? {
             if page.events.len() == limit || bytes >= Page::MAX_BYTES {
-                page.cursor = last;
+                page.cursor = page.positions.last().cloned();
                 break;
             }
             let document = found.current();
-            last = match document.get(key)? {
-                Some(RawBsonRef::ObjectId(id)) => Some(id.to_hex()),
-                seq => seq.map(|seq| json(seq).to_string()),
-            };
+            page.positions.push(match document.get(key)? {
+                Some(RawBsonRef::ObjectId(id)) => id.to_hex(),
+                seq => seq.map_or(Value::Null, json).to_string(),
+            });
             bytes += document.as_bytes().len();
-            page.events.push(object(document, &["_id", FORMAT_FIELD]));
+            page.events.push(object(document, &["_id", FORMAT_FIELD, TAGS_FIELD]));
         }
         Ok(page)
     }

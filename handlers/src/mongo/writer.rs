@@ -8,10 +8,11 @@ use mongodb::{
     bson::{DateTime, RawDocumentBuf},
     error::{ErrorKind, InsertManyError, Result},
 };
+use relayer_shared::model::qstash::filter::tags_of;
 use serde::{Serialize, Serializer, ser::SerializeMap};
 use tokio::time::timeout;
 
-use super::{Database, FORMAT, FORMAT_FIELD, document_id, indexes};
+use super::{Database, FORMAT, FORMAT_FIELD, TAGS_FIELD, document_id, indexes};
 use crate::{Event, Handler, Setup, async_trait, settings::Lifetime};
 
 const DUPLICATE_KEY: i32 = 11000;
@@ -100,6 +101,9 @@ impl Serialize for Stored<'_> {
         document.serialize_entry("_id", &document_id::of(self.0))?;
         document.serialize_entry(FORMAT_FIELD, &FORMAT)?;
         self.0.write(&mut document, DateTime::from_millis)?;
+        if let Some(summary) = self.0.task.as_ref().and_then(|task| task.qstash.as_ref()) {
+            document.serialize_entry(TAGS_FIELD, &tags_of(summary))?;
+        }
         document.end()
     }
 }

@@ -75,12 +75,22 @@ pub struct Parent {
     pub job: Job,
     #[serde(rename = "3")]
     pub body: Bytes,
+    /// The callback is in that job's lane, and not in a lane for callbacks.
+    #[serde(rename = "4", default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_same_lane: bool,
 }
 
 impl Job {
     /// The start of the job's body, with secrets masked so that it can be shown or recorded.
     pub fn shown_body(&self, mask: &Mask) -> Bytes {
-        mask.body(Some(&self.headers), &prefix(&self.body, PREVIEW_BYTES))
+        self.shown_body_up_to(PREVIEW_BYTES, mask)
+    }
+
+    pub fn shown_body_up_to(&self, limit: usize, mask: &Mask) -> Bytes {
+        match self.policy.extras().redaction.as_ref().and_then(|redaction| redaction.shown_body.clone()) {
+            Some(redacted) => redacted.into(),
+            None => mask.body(Some(&self.headers), &prefix(&self.body, limit)),
+        }
     }
 
     /// Masks the secrets in the job's URLs and headers. The result is only for showing and recording, and must not be
@@ -91,21 +101,14 @@ impl Job {
         {
             *path = masked;
         }
-        let proxy = self.policy.extras.as_mut().and_then(|extras| extras.proxy.as_mut());
-        for url in [Some(&mut self.url), proxy, self.policy.callback.as_mut(), self.policy.error_callback.as_mut()]
-            .into_iter()
-            .flatten()
-        {
-            if let Cow::Owned(masked) = mask.url(url) {
-                *url = masked;
-            }
+        if let Cow::Owned(masked) = mask.url(&self.url) {
+            self.url = masked;
         }
-        if let Some(extras) = &mut self.policy.extras {
-            for options in extras.callback_options.iter_mut().chain(&mut extras.error_callback_options) {
-                options.headers = mask.headers(&options.headers);
-            }
-        }
+        self.policy.mask(mask);
         self.headers = mask.headers(&self.headers);
+        if let Some(redaction) = self.policy.extras.as_mut().and_then(|extras| extras.redaction.as_mut()) {
+            self.headers = redaction.apply_to(&self.headers);
+        }
         self
     }
 

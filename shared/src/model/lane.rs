@@ -11,8 +11,8 @@ use super::{
 
 const MAX_NAME_LEN: usize = 128;
 
-/// The queue that a job waits in. Its name is `<user>/` followed by `<origin>`, `lanes/<name>`, `callbacks/<origin>` or
-/// `channels/<id>`.
+/// The queue that a job waits in. Its name is `<user>/` followed by `<origin>`, `lanes/<name>`, `callbacks/<origin>`,
+/// `callbacks/lanes/<name>` or `channels/<id>`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
 pub struct Lane(Arc<str>);
 
@@ -31,7 +31,12 @@ impl Lane {
             Source::Relay { .. } => {
                 Self::for_relay(&job.owner, job.policy.extras().lane.as_deref(), &job.url.parse().ok()?)
             }
-            Source::Callback(_) => Self::for_callback(&job.owner, &job.url.parse().ok()?),
+            Source::Callback(parent) if parent.has_same_lane => {
+                Self::named(&job.owner, parent.job.policy.extras().lane.as_ref()?)
+            }
+            Source::Callback(_) => {
+                Self::for_callback(&job.owner, job.policy.extras().lane.as_deref(), &job.url.parse().ok()?)
+            }
             Source::Channel(delivery) => Self::for_channel(&job.owner, delivery.channel, delivery.answer_to.is_some()),
         })
     }
@@ -47,8 +52,8 @@ impl Lane {
 
     /// Callbacks have lanes of their own. Delivering a callback frees memory in Redis, so a callback must never wait
     /// behind a job that is held up because Redis is short of memory.
-    pub fn for_callback(owner: &str, target: &Url) -> Self {
-        Self::for_relay(&format!("{owner}/callbacks"), None, target)
+    pub fn for_callback(owner: &str, name: Option<&str>, target: &Url) -> Self {
+        Self::for_relay(&format!("{owner}/callbacks"), name, target)
     }
 
     /// Lua scripts read the channel's id from this name, so its form must match `channel_of` in `ticket.lua`.
@@ -117,6 +122,6 @@ mod tests {
     fn a_lane_names_the_origin_and_no_credentials() {
         let url = "HTTPS://ann:secret@Example.test:8443/a?token=1".parse().unwrap();
         assert_eq!(Lane::for_relay("shop", None, &url).as_str(), "shop/https://example.test:8443");
-        assert_eq!(Lane::for_callback("shop", &url).owner(), "shop");
+        assert_eq!(Lane::for_callback("shop", None, &url).owner(), "shop");
     }
 }

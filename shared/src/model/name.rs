@@ -10,12 +10,12 @@ pub enum NameKind {
 }
 
 /// A name takes the place of an id in paths. So it cannot be one that clients drop from a path, or that is a path itself.
-pub fn check(name: &str) -> Result<String, String> {
+pub fn check(name: &str, kind: NameKind) -> Result<String, String> {
     if name.is_empty() || name.len() > MAX_LEN || name.contains(char::is_control) {
         return Err(format!("a name has 1 to {MAX_LEN} bytes, and no control character"));
     }
-    match name {
-        "." | ".." | "cancel" | "causes" | "purge" | "replay" => {
+    match (name, kind) {
+        ("." | "..", _) | ("cancel" | "causes" | "purge" | "replay", NameKind::Job) => {
             Err(format!("{name} cannot be a name, because it has a meaning in paths"))
         }
         _ => Ok(name.to_owned()),

@@ -1,7 +1,7 @@
 //! A job that is about to be queued.
 
 use super::{id::Id, idempotency::IdempotencyKey, job::Job, lane::Lane};
-use crate::codec::units::Millis;
+use crate::codec::{moment, units::Millis};
 
 #[derive(Clone)]
 pub struct NewJob {
@@ -17,6 +17,8 @@ pub struct NewJob {
 pub enum Start {
     #[default]
     Now,
+    /// Now, and ahead of the jobs that wait in its lane.
+    First,
     After(Millis),
     NotBefore(i64),
     /// The job never runs itself. It becomes a schedule, which queues a copy of it at each tick.
@@ -33,12 +35,25 @@ impl NewJob {
         Self { id, lane, job, start: Start::Now, idempotency_key: None }
     }
 
+    pub fn starting(mut self, start: Start) -> Self {
+        if let Some(labels) = self.job.policy.extras.as_mut().and_then(|extras| extras.qstash.as_mut()) {
+            labels.created_at = moment::now();
+            labels.not_before = match start {
+                Start::After(delay) => labels.created_at + delay.0 as i64,
+                Start::NotBefore(time) => time,
+                _ => labels.created_at,
+            };
+        }
+        Self { start, ..self }
+    }
+
     /// Turns a schedule into the job that one of its ticks queues.
     pub fn into_run(self) -> Self {
         let Self { id, lane, mut job, .. } = self;
         let extras = job.policy.extras_mut();
         (extras.schedule, extras.name) = (Some(id), None);
-        Self::new(Id::new(id.partition()), lane, job)
+        let start = extras.run_delay.map_or(Start::Now, Start::After);
+        Self::new(Id::new(id.partition()), lane, job).starting(start)
     }
 
     pub fn is_schedule(&self) -> bool {

@@ -1,11 +1,14 @@
 //! A job's policy: the retries, timeout, persistence and other handling that its caller asked for.
 
-use std::{str::FromStr, sync::LazyLock};
+use std::{borrow::Cow, str::FromStr, sync::LazyLock};
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::{cron::Cron, headers::Headers, id::Id, rate::Rate, retry::Retry, statuses::Statuses, window::Window};
+use super::{
+    cron::Cron, headers::Headers, id::Id, mask::Mask, qstash, rate::Rate, redaction::Redaction, retry::Retry,
+    statuses::Statuses, window::Window,
+};
 use crate::codec::units::Millis;
 
 /// How the caller asked for a job to be handled.
@@ -58,9 +61,29 @@ pub struct Extras {
     #[serde(rename = "10", default, skip_serializing_if = "Option::is_none")]
     pub name: Option<String>,
     #[serde(rename = "11", default, skip_serializing_if = "Option::is_none")]
-    pub callback_options: Option<CallbackOptions>,
+    pub callback_options: Option<Box<CallbackOptions>>,
     #[serde(rename = "12", default, skip_serializing_if = "Option::is_none")]
-    pub error_callback_options: Option<CallbackOptions>,
+    pub error_callback_options: Option<Box<CallbackOptions>>,
+    /// The callback is sent after every attempt, and not only after the last.
+    #[serde(rename = "13", default, skip_serializing_if = "std::ops::Not::not")]
+    pub calls_back_each_attempt: bool,
+    /// The job's last callbacks go to the front of its own lane, so that an ordered lane waits for them.
+    #[serde(rename = "14", default, skip_serializing_if = "std::ops::Not::not")]
+    pub calls_back_in_lane: bool,
+    /// A wait that the target asks for replaces the planned one, and the target can refuse further attempts.
+    #[serde(rename = "15", default, skip_serializing_if = "std::ops::Not::not")]
+    pub target_steers_retries: bool,
+    /// The job's dead letter keeps the headers and the start of the body of the last response.
+    #[serde(rename = "16", default, skip_serializing_if = "std::ops::Not::not")]
+    pub keeps_failed_response: bool,
+    #[serde(rename = "17", default, skip_serializing_if = "Option::is_none")]
+    pub redaction: Option<Redaction>,
+    /// For a schedule: the delay of each job that it makes.
+    #[serde(rename = "18", default, skip_serializing_if = "Option::is_none")]
+    pub run_delay: Option<Millis>,
+    /// Present if the job came through QStash's API. Its deliveries and callbacks then have QStash's form.
+    #[serde(rename = "19", default, skip_serializing_if = "Option::is_none")]
+    pub qstash: Option<Box<qstash::Labels>>,
 }
 
 /// How a callback is sent, where that differs from the usual way.
@@ -68,6 +91,12 @@ pub struct Extras {
 pub struct CallbackOptions {
     #[serde(rename = "1")]
     pub headers: Headers,
+    #[serde(rename = "2", default, skip_serializing_if = "Option::is_none")]
+    pub method: Option<String>,
+    #[serde(rename = "3", default, skip_serializing_if = "Option::is_none")]
+    pub policy: Option<Policy>,
+    #[serde(rename = "4", default, skip_serializing_if = "Option::is_none")]
+    pub delay: Option<Millis>,
 }
 
 /// The limits that a caller asks for on the job's lane.
@@ -96,6 +125,31 @@ impl Policy {
 
     pub fn extras_mut(&mut self) -> &mut Extras {
         self.extras.get_or_insert_default()
+    }
+
+    /// The callback's URL and options, and then the error callback's.
+    pub fn callbacks(&self) -> [Option<(&str, Option<&CallbackOptions>)>; 2] {
+        let extras = self.extras();
+        [(&self.callback, &extras.callback_options), (&self.error_callback, &extras.error_callback_options)]
+            .map(|(url, options)| Some((url.as_deref()?, options.as_deref())))
+    }
+
+    /// Masks the secrets in every URL and header that the policy has.
+    pub(super) fn mask(&mut self, mask: &Mask) {
+        let mut urls = vec![&mut self.callback, &mut self.error_callback];
+        if let Some(extras) = self.extras.as_deref_mut() {
+            urls.push(&mut extras.proxy);
+            urls.extend(extras.qstash.as_mut().map(|labels| &mut labels.given_url));
+            for options in extras.callback_options.iter_mut().chain(&mut extras.error_callback_options) {
+                options.headers = mask.headers(&options.headers);
+                options.policy.iter_mut().for_each(|policy| policy.mask(mask));
+            }
+        }
+        for url in urls.into_iter().flatten() {
+            if let Cow::Owned(masked) = mask.url(url) {
+                *url = masked;
+            }
+        }
     }
 
     pub fn calls_back(&self) -> bool {

@@ -16,6 +16,10 @@ impl Statuses {
         Self(vec![(408, 408), (429, 429), (500, 599)])
     }
 
+    pub fn all_but_success() -> Self {
+        Self(vec![(100, 199), (300, 999)])
+    }
+
     pub fn contains(&self, status: u16) -> bool {
         self.0.iter().any(|(low, high)| (*low..=*high).contains(&status))
     }

@@ -9,6 +9,7 @@ mod lanes;
 mod migrate;
 mod names;
 mod overflow;
+mod qstash;
 mod queue;
 mod redis;
 mod resources;
@@ -34,10 +35,11 @@ pub use self::{
         take::{EventBatch, HandlerLease, LoggedEvent},
     },
     lanes::{
-        read::{LaneSettings, LaneState, LaneStatus},
+        read::{LaneSettings, LaneState, LaneStatus, WindowStatus},
         set::{LaneChange, TooManyLanes},
     },
     overflow::{documents::Documents, mover::Mover},
+    qstash::records::{RecordRefusal, UserRecord},
     queue::{
         audit::{AuditMode, AuditPass, AuditScan, Stranded},
         cancel::{CancelCounts, Cancellation},
@@ -81,6 +83,7 @@ pub use self::{
     users::UserList,
 };
 use self::{
+    qstash::signing_keys::SignerCache,
     topics::{catalog_cache::CatalogCache, plan::StepPacer},
     usage::shares::TotalsCache,
     users::DirectoryCache,
@@ -102,6 +105,7 @@ struct Shared {
     catalog: CatalogCache,
     directory: DirectoryCache,
     user_totals: TotalsCache,
+    signers: SignerCache,
     plan_steps: StepPacer,
     overflow: OnceLock<Documents>,
     /// How long the result of a job that this process cancels is kept.
@@ -133,13 +137,14 @@ impl Store {
         let open = |partition| PartitionClient::open(Dialer::new(deployment.clone(), &settings.namespace, partition));
         let mut clients = vec![open(Partition(0)).await?];
         clients.extend(try_join_all(deployment.partitions.all().skip(1).map(open)).await?);
-        let (catalog, directory, user_totals, plan_steps, overflow) = Default::default();
+        let (catalog, directory, user_totals, signers, plan_steps, overflow) = Default::default();
         Ok(Self(Arc::new(Shared {
             deployment,
             clients,
             catalog,
             directory,
             user_totals,
+            signers,
             plan_steps,
             overflow,
             result_ttl: settings.result_ttl,

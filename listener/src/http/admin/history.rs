@@ -91,6 +91,7 @@ struct JobEvent {
     #[schema(rename = "traceID")]
     trace_id: Option<String>,
     name: Option<String>,
+    qstash: Option<HashMap<String, Value>>,
     task: Option<HashMap<String, Value>>,
     attempt: Option<u32>,
     #[schema(rename = "idConsumer")]
@@ -134,13 +135,13 @@ async fn search(call: Arc<Call>, _: Nothing, query: SearchQuery) -> Answer<Json<
     Ok(Json::from_text(view::to_json(&page), Some(reservation)))
 }
 
-fn history(call: &Call) -> Answer<&Database> {
+pub fn history(call: &Call) -> Answer<&Database> {
     let no_history = || ApiError::NotFound("this listener has no history: start it with --mongo-url".to_owned());
     call.app.history.as_ref().ok_or_else(no_history)
 }
 
 /// Reserves memory for a page. It needs twice the page's size, since the page is copied when it is turned into JSON.
-async fn reserve_page(call: &Call) -> Answer<relayer_shared::runtime::budget::Reservation> {
+pub async fn reserve_page(call: &Call) -> Answer<relayer_shared::runtime::budget::Reservation> {
     wait_for_memory(call.app.budget.reserve(2 * Page::MAX_BYTES)).await
 }
 

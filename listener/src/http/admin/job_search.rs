@@ -93,6 +93,7 @@ impl JobsQuery {
             owner,
             state: self.state.map(|state| state.0),
             topic: self.topic.clone(),
+            qstash: None,
         })
     }
 }

@@ -52,7 +52,7 @@ impl Request<'_> {
             body_len: body.len(),
             body,
         };
-        call.own_token().map_or(Ok(()), |token| token_leak::check(&job, token))?;
+        call.own_token().map_or(Ok(()), |token| token_leak::check(&job, token, "X-Relayer-Token"))?;
         // Only these fields and the body decide whether a request is a repeat. Other headers, the trace id and the start
         // time may all differ when a client sends a request again.
         let idempotency_key = options.idempotency_key.map(|key| {

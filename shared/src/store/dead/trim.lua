@@ -24,7 +24,8 @@ local function largest_owner()
   local largest, largest_bytes = '', -1
   for _, id in ipairs(redis.call('ZRANDMEMBER', keys.dead, SAMPLE)) do
     local owner = owner_of(read_ticket(redis.call('HGET', letter_key(id), 'ticket') or id).lane)
-    local bytes = ledger.of_user(owner).redis.dead_letters or 0
+    local held = ledger.of_user(owner).redis
+    local bytes = (held.dead_letters or 0) + (held.failed_responses or 0)
     if bytes > largest_bytes then largest, largest_bytes = owner, bytes end
   end
   return largest

@@ -7,7 +7,7 @@ use crate::{
     codec::record,
     model::{
         id::Id,
-        job::{Job, PREVIEW_BYTES},
+        job::{Job, PREVIEW_BYTES, WHOLE_BODY},
         outcome::State,
     },
     store::{
@@ -84,10 +84,18 @@ script!("queue/job_locate.lua": Locate => LocateReply);
 
 impl Store {
     pub async fn job(&self, id: Id) -> Result<Option<Found>, StoreError> {
-        let (client, request) = (self.client(id.partition()), ReadJob { id, preview_bytes: PREVIEW_BYTES });
+        self.read_job(id, PREVIEW_BYTES, Extent::Preview).await
+    }
+
+    pub async fn whole_job(&self, id: Id) -> Result<Option<Found>, StoreError> {
+        self.read_job(id, WHOLE_BODY, Extent::Whole).await
+    }
+
+    async fn read_job(&self, id: Id, preview_bytes: usize, extent: Extent) -> Result<Option<Found>, StoreError> {
+        let (client, request) = (self.client(id.partition()), ReadJob { id, preview_bytes });
         let (reply, mut payloads) =
             client.run_replicated_if(&request, Payloads::NONE, |reply| reply.dead.is_some()).await?;
-        self.fetch_moved(&mut payloads, Extent::Preview).await?;
+        self.fetch_moved(&mut payloads, extent).await?;
         Ok(match (reply.unfinished, reply.dead) {
             (Some(preview), _) => Some(Found::Unfinished(record::decode_job_preview(payloads.get(preview))?)),
             (_, Some(letter)) => Some(Found::Dead(letter.decode(&payloads)?)),

@@ -13,7 +13,7 @@ use crate::{
         new_job::{NewJob, Start},
         policy::LaneLimits,
     },
-    store::redis::script::{Payload, Payloads},
+    store::redis::script::{Payload, Payloads, is_false},
 };
 
 /// Most jobs have only the first three fields.
@@ -25,6 +25,8 @@ pub struct JobFields {
     /// The default lane of the job's origin, if the job is in another lane. Lanes share their origin's slots.
     #[serde(skip_serializing_if = "Option::is_none")]
     origin: Option<Lane>,
+    #[serde(skip_serializing_if = "is_false")]
+    is_first: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     delay_ms: Option<Millis>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -78,6 +80,7 @@ impl JobFields {
             ticket: Ticket::first_text(*id, record.len(), job),
             record: payloads.add(record),
             origin: lane.origin_of(job),
+            is_first: *start == Start::First,
             delay_ms: if let Start::After(delay) = start { Some(*delay) } else { None },
             not_before_ms: if let Start::NotBefore(time) = start { Some(*time) } else { None },
             lane_limits: (limits != LaneLimits::default()).then(|| CallerLimits::new(limits)),

@@ -51,7 +51,7 @@ local function finish(job, item)
   -- LLEN raises an error if a follow-up job's lane is not a list. We want that error before anything is written.
   for _, follow_up in ipairs(item.follow_ups or NONE) do redis.call('LLEN', lane_key(follow_up.lane)) end
   if letter then
-    guarded(count_usage, 'dead', 1, add_letter(job, payloads[letter.outcome], letter.topic, letter.error))
+    guarded(count_usage, 'dead', 1, add_letter(job, payloads[letter.outcome], letter.topic, letter.error, letter.has_response))
   elseif has_handlers and job.bytes > 2 * PREVIEW_BYTES then
     -- Events show only a preview, so the record is cut short. Otherwise a backlog of events would keep whole bodies.
     local start = preview(job_key(job.id), PREVIEW_BYTES)
@@ -64,10 +64,6 @@ local function finish(job, item)
   if item.result then
     results.finish(job, ending == 'failed' and 'error' or 'completed', payloads[item.result], request.result_ttl_ms)
     ended_results[#ended_results + 1] = job.id
-  end
-  for _, follow_up in ipairs(item.follow_ups or NONE) do
-    follow_ups[#follow_ups + 1] = read_new_job(follow_up, payloads)
-    count_channel_job(follow_up.lane, 1, #follow_up.record)
   end
 end
 
@@ -103,7 +99,7 @@ local function settle_one(item)
   if cancellation then
     -- Of the events that the consumer sent, only the attempt's error is true. The last one announces a retry.
     if action == 'retry' and item.events[1] then add_event(job.id, job.attempts, payloads[item.events[1]]) end
-    is_stored, action, item.events = guarded(cancelling.end_job, job, cancellation), 'cancel', nil
+    is_stored, action, item.events, item.follow_ups = guarded(cancelling.end_job, job, cancellation), 'cancel', nil, nil
   elseif item.wait_ms then
     is_stored = guarded(try_again, job, item.wait_ms)
   else
@@ -114,6 +110,10 @@ local function settle_one(item)
     return
   end
 
+  for _, follow_up in ipairs(item.follow_ups or NONE) do
+    follow_ups[#follow_ups + 1] = read_new_job(follow_up, payloads)
+    guarded(count_channel_job, follow_up.lane, 1, #follow_up.record)
+  end
   if action == 'retry' then guarded(note_error, job, item.error, item.wait_ms) end
   if item.lane_wait_ms then guarded(delay_lane, job.lane, item.lane_wait_ms) end
   if item.parent then update_result(item.parent.id, 'callback', payloads[item.parent.outcome]) end

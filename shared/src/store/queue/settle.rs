@@ -98,6 +98,8 @@ enum Action {
 #[derive(Serialize)]
 pub struct LetterFields<'a> {
     pub outcome: Payload,
+    /// The outcome has the response's headers and body.
+    pub has_response: bool,
     /// Listings filter by the topic and the error.
     pub topic: &'a str,
     pub error: String,
@@ -201,8 +203,9 @@ fn one_job<'a>(settlement: &'a Settlement, claimant: &Claimant, mask: &Mask, pay
         wait_ms,
         lane_wait_ms: retry_after.filter(|_| settlement.claimed.ticket.lane.is_named_or_of_channel()),
         error: matches!(next, Next::Retry(_)).then(|| outcome.error.as_deref().unwrap_or_default()),
-        dead_letter: settlement.is_dead_letter().then(|| LetterFields {
-            outcome: payloads.add(status_only()),
+        dead_letter: settlement.is_dead_letter().then(|| settlement.failed_response()).map(|response| LetterFields {
+            has_response: response.is_some(),
+            outcome: payloads.add(response.map_or_else(status_only, |response| encode(&response))),
             topic: settlement.job().and_then(|job| job.topic.as_deref()).unwrap_or(NO_TOPIC),
             error: outcome.cause().unwrap_or_default(),
         }),

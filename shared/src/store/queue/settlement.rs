@@ -5,7 +5,7 @@ use super::{
     ticket::JobKind,
 };
 use crate::model::{
-    callback,
+    callback::{self, Attempt},
     decision::{Decision, Next},
     event::{Change, EventKind},
     job::{Job, PREVIEW_BYTES},
@@ -30,8 +30,11 @@ impl Settlement {
     /// Estimates how many bytes settling this job adds to Redis.
     pub fn stored_bytes(&self) -> usize {
         let Decision { outcome, next, follow_up, .. } = &self.decision;
-        let stores_outcome = *next == Next::End || self.claimed.has_handlers;
-        follow_up.as_ref().map_or(0, |new| new.job.body_len) + if stores_outcome { outcome.byte_len() } else { 0 }
+        // A callback that is sent after each attempt also repeats the request's body.
+        let reported = self.job().filter(|job| job.policy.calls_back() && job.policy.extras().calls_back_each_attempt);
+        let stores_outcome = *next == Next::End || self.claimed.has_handlers || reported.is_some();
+        let bodies = follow_up.as_ref().map(|new| &new.job).into_iter().chain(reported).map(|job| job.body_len);
+        bodies.sum::<usize>() + if stores_outcome { outcome.byte_len() } else { 0 }
     }
 
     /// A failed job always becomes a dead letter. A rejected job does only if no result or callback would report it.
@@ -53,6 +56,15 @@ impl Settlement {
         })
     }
 
+    /// The last response, if the job's dead letter is to keep more of it than the status.
+    pub(super) fn failed_response(&self) -> Option<Outcome> {
+        const MAX_FAILED_BODY_BYTES: usize = 16 * 1024;
+        let outcome = &self.decision.outcome;
+        let is_kept =
+            outcome.response.is_some() && self.job().is_some_and(|job| job.policy.extras().keeps_failed_response);
+        is_kept.then(|| outcome.clone().cut(MAX_FAILED_BODY_BYTES))
+    }
+
     /// What `GET /response` will show, if the job has ended and keeps a result.
     pub(super) fn result(&self) -> Option<Outcome> {
         let persistence = self.job().and_then(|job| job.policy.persistence).unwrap_or(Persistence::Status);
@@ -63,9 +75,10 @@ impl Settlement {
     /// The jobs to queue when this job is settled: its callbacks, and the job that publishes a webhook's answer.
     pub(super) fn follow_ups(&self, mask: &Mask) -> Vec<NewJob> {
         let (ticket, Decision { outcome, next, follow_up, .. }) = (&self.claimed.ticket, &self.decision);
-        let ended = self.job().filter(|_| *next == Next::End);
-        let mut jobs =
-            ended.map_or(Vec::new(), |job| callback::jobs_for(ticket.id, job, outcome, ticket.attempts + 1, mask));
+        let tried = self.job().filter(|job| matches!(next, Next::End | Next::Retry(_)) && job.policy.calls_back());
+        let attempt =
+            |job| Attempt { id: ticket.id, job, outcome, number: ticket.attempts + 1, is_last: *next == Next::End };
+        let mut jobs = tried.map_or(Vec::new(), |job| callback::jobs_for(&attempt(job), mask));
         jobs.extend(follow_up.clone());
         jobs
     }

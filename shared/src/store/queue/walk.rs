@@ -20,6 +20,7 @@ use crate::{
         job::{Job, PREVIEW_BYTES},
         lane::Lane,
         outcome::State,
+        qstash,
         view::NO_TOPIC,
     },
     store::{
@@ -41,6 +42,7 @@ pub struct JobFilter {
     pub lane: Option<Lane>,
     pub state: Option<State>,
     pub topic: Option<String>,
+    pub qstash: Option<qstash::filter::Filter>,
 }
 
 /// Where a walk goes on. Callers get it as their cursor, so nothing in it may widen what the filter allows.
@@ -81,7 +83,7 @@ pub struct ListedJob {
     pub(super) text: String,
     pub(super) listed: Option<Listed>,
     pub(super) idempotency_key: Option<String>,
-    /// The script checks the rest of the filter, but cannot read a topic.
+    /// The script checks the rest of the filter, but cannot read a record.
     pub(super) is_match: bool,
     preview_bytes: usize,
 }
@@ -172,8 +174,8 @@ impl<'a> Walker<'a> {
             preview_bytes,
         };
         let (reply, mut payloads) = self.store.client(partition).run_with(&request, Payloads::NONE).await?;
-        // Only a filter by topic cannot do without the records that have moved.
-        if filter.topic.is_some() {
+        // Only these filters cannot do without the records that have moved.
+        if filter.topic.is_some() || filter.qstash.is_some() {
             self.store.fetch_moved(&mut payloads, Extent::Preview).await?;
         } else if preview_bytes > FIELDS_ONLY && self.store.overflow().is_ok_and(|documents| documents.is_readable()) {
             let _ = self.store.fetch_moved(&mut payloads, Extent::Preview).await;
@@ -212,7 +214,8 @@ impl ListedJob {
                 .as_ref()
                 .and_then(IdempotencyKey::key_of)
                 .or_else(|| Reference::in_value(&preview)?.detail),
-            is_match: filter.topic.as_deref().is_none_or(|wanted| topic == Some(wanted)),
+            is_match: filter.topic.as_deref().is_none_or(|wanted| topic == Some(wanted))
+                && filter.qstash.as_ref().is_none_or(|wanted| job.as_ref().is_some_and(|job| wanted.matches(job))),
             preview_bytes: preview.len(),
             text: found.ticket,
             listed: found.listed,

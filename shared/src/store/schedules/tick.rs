@@ -13,6 +13,7 @@ use crate::{
         job::Mode,
         lane::Lane,
         new_job::NewJob,
+        qstash::url_group::{self, UrlGroup},
     },
     runtime::throttle::Throttle,
     store::{
@@ -27,7 +28,11 @@ use crate::{
     },
 };
 
+/// One call stops adding schedules once their jobs take this much.
+const MAX_TICK_BYTES: usize = 2 << 20;
+
 static OVER_SHARE_REPORTS: Throttle = Throttle::new(Duration::from_secs(60));
+static EMPTY_RUN_REPORTS: Throttle = Throttle::new(Duration::from_secs(60));
 
 #[derive(Serialize)]
 struct ReadDue {
@@ -104,6 +109,7 @@ impl Store {
             request.skipped += page.due.len();
         };
         let (mut payloads, mut schedules, mut owners) = (Payloads::default(), Vec::new(), Vec::new());
+        let mut bytes = 0;
         for DueSchedule { id, tick_ms, record } in due {
             let job = record::decode_job(records.get(record));
             let readable = |job| id.parse().ok().zip(Lane::of(&job)).map(|(id, lane)| NewJob::new(id, lane, job));
@@ -125,6 +131,11 @@ impl Store {
             let runs = if is_suspended { Vec::new() } else { self.runs_of(schedule).await? };
             let jobs = runs.iter().map(|run| JobFields::new(run, &mut payloads)).collect();
             schedules.push(ScheduleTick { id, tick, jobs });
+            // The other schedules stay due for the next call.
+            bytes += runs.iter().map(NewJob::rough_bytes).sum::<usize>();
+            if bytes > MAX_TICK_BYTES {
+                break;
+            }
         }
         if schedules.is_empty() {
             let wait = first_tick_ms.map(|tick| tick - now_ms).filter(|wait| *wait > 0);
@@ -160,7 +171,24 @@ impl Store {
         }
     }
 
+    /// A schedule for a URL group makes a job for each endpoint that the group has now.
     async fn runs_of(&self, schedule: NewJob) -> Result<Vec<NewJob>, StoreError> {
-        Ok(vec![schedule.into_run()])
+        let Some(name) = url_group::addressed_by(&schedule.job) else { return Ok(vec![schedule.into_run()]) };
+        let group = self.record::<UrlGroup>(&schedule.job.owner, name).await?;
+        match group
+            .ok_or_else(|| format!("the URL group {name} has been deleted"))
+            .and_then(|group| group.copies_of(&schedule.job))
+        {
+            Ok(jobs) => Ok(jobs
+                .into_iter()
+                .map(|job| NewJob::new(schedule.id, schedule.lane.clone(), job).into_run())
+                .collect()),
+            Err(cause) => {
+                if EMPTY_RUN_REPORTS.allows() {
+                    self.report(format!("schedule {} has made no job: {cause}", schedule.id)).await;
+                }
+                Ok(Vec::new())
+            }
+        }
     }
 }

@@ -56,7 +56,7 @@ impl Store {
             channel: channel.id,
             event_id,
             job: JobFields::new(&new, &mut payloads),
-            letter: LetterFields { outcome, topic, error: error.to_owned() },
+            letter: LetterFields { has_response: false, outcome, topic, error: error.to_owned() },
         };
         self.home().run_with(&request, &payloads).await.map(drop)
     }

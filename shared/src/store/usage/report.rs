@@ -22,9 +22,13 @@ pub enum Kind {
     Schedules,
     Results,
     DeadLetters,
+    /// The responses that dead letters keep.
+    FailedResponses,
     LastValues,
     IdempotencyKeys,
     Names,
+    /// Queues, URL groups and signing keys.
+    QstashSettings,
     /// Finished jobs and their events, which a handler has yet to read.
     Events,
 }

@@ -12,7 +12,7 @@ use relayer_shared::{
     model::{
         cron::Cron,
         headers::RELAYER_PREFIX,
-        name,
+        name::{self, NameKind},
         new_job::Start,
         policy::{CallbackOptions, Extras, LaneLimits, Persistence, Policy},
         target::{self, TargetUrl},
@@ -191,6 +191,7 @@ fn extras(reader: &mut Reader<'_>) -> Extras {
     if reader.has(TIMEZONE) && !reader.has(CRON) {
         reader.errors.push(format!("{TIMEZONE} applies only to {CRON}"));
     }
+    let kind = if reader.has(CRON) { NameKind::Schedule } else { NameKind::Job };
     Extras {
         lane: reader.read(LANE, relayer_shared::model::lane::check_name),
         lane_limits,
@@ -200,19 +201,20 @@ fn extras(reader: &mut Reader<'_>) -> Extras {
         wants_base64: reader.read(ENCODING, values::is_base64).unwrap_or(false),
         proxy: reader.read(PROXY, |text| target::proxy(text).map(String::from)),
         server_cert: reader.read(SERVER_CERT, values::certificate),
-        name: reader.read(NAME, name::check),
+        name: reader.read(NAME, |text| name::check(text, kind)),
         callback_options: callback_options(reader, CALLBACK_HEADER, CALLBACK),
         error_callback_options: callback_options(reader, ERROR_CALLBACK_HEADER, ERROR_CALLBACK),
         ..Extras::default()
     }
 }
 
-fn callback_options(reader: &mut Reader<'_>, name: &str, callback: &str) -> Option<CallbackOptions> {
+fn callback_options(reader: &mut Reader<'_>, name: &str, callback: &str) -> Option<Box<CallbackOptions>> {
     let headers = reader.read(name, |text| values::added_headers(name, text))?;
     if !reader.has(callback) {
         reader.errors.push(format!("{name} applies only to {callback}"));
     }
-    Some(CallbackOptions { headers: headers.iter().map(|(name, value)| (name, value)).collect() })
+    let headers = headers.iter().map(|(name, value)| (name, value)).collect();
+    Some(Box::new(CallbackOptions { headers, ..CallbackOptions::default() }))
 }
 
 /// Works out when the job starts. A schedule with a delay has its first tick after the delay.

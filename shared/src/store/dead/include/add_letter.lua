@@ -4,7 +4,7 @@
 -- @include usage/include/ledger.lua
 
 -- Makes a dead letter of a job whose record is stored. Returns its bytes in Redis, which the caller adds to the usage.
-local function add_letter(job, outcome, topic, cause)
+local function add_letter(job, outcome, topic, cause, has_response)
   local LETTER_OVERHEAD_BYTES = 600
   -- Times of death must be unique, because they are the cursors for paging. To keep them unique across partitions, each
   -- partition uses only times that leave its own number as the remainder when divided by the partition count.
@@ -17,7 +17,11 @@ local function add_letter(job, outcome, topic, cause)
   redis.call('HSET', letter_key(job.id), 'ticket', write_held(job), 'outcome', outcome, 'bytes', whole(bytes),
     'moved', whole(moved), 'topic', topic, 'error', cause)
   redis.call('ZADD', keys.dead, died, job.id)
-  ledger.add('redis', owner_of(job.lane), 'dead_letters', bytes)
+  -- A response is counted apart, because unlike the job's record it never moves to MongoDB.
+  local response_bytes = has_response and #outcome or 0
+  if has_response then redis.call('HSET', letter_key(job.id), 'response_bytes', response_bytes) end
+  ledger.add('redis', owner_of(job.lane), 'failed_responses', response_bytes)
+  ledger.add('redis', owner_of(job.lane), 'dead_letters', bytes - response_bytes)
   ledger.add('overflow', owner_of(job.lane), 'dead_letters', moved)
   return bytes
 end

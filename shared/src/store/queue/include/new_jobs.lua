@@ -73,6 +73,8 @@ local function add_jobs(jobs, pending_event)
     if job.delay_ms or job.not_before_ms and job.not_before_ms > now_ms then
       delay(job, index)
       has_timer = true
+    elseif job.is_first then
+      push_to_lanes('LPUSH', { [job.lane] = { job.ticket } })
     else
       append(tickets_by_lane, job.lane, job.ticket)
     end
