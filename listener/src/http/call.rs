@@ -1,6 +1,7 @@
 //! One HTTP request as handlers see it, and the authentication of its caller.
 
 use std::{
+    net::IpAddr,
     sync::{Arc, Mutex, OnceLock},
     time::Duration,
 };
@@ -20,6 +21,7 @@ use crate::{
 pub struct Call {
     pub app: Arc<App>,
     pub connection: Arc<HalfClose>,
+    pub peer_ip: Option<IpAddr>,
     pub method: Method,
     pub uri: Uri,
     pub version: Version,
@@ -31,11 +33,12 @@ pub struct Call {
 }
 
 impl Call {
-    pub fn new(app: Arc<App>, connection: Arc<HalfClose>, request: Request<Incoming>) -> Self {
+    pub fn new(app: Arc<App>, connection: Arc<HalfClose>, peer_ip: Option<IpAddr>, request: Request<Incoming>) -> Self {
         let (http::request::Parts { method, uri, version, headers, mut extensions, .. }, body) = request.into_parts();
         Self {
             app,
             connection,
+            peer_ip,
             method,
             uri,
             version,
@@ -64,17 +67,22 @@ impl Call {
         self.path().len() + self.query().len() + headers
     }
 
-    fn bearer_token(&self) -> Option<&[u8]> {
+    pub fn bearer_token(&self) -> Option<&[u8]> {
         let (scheme, token) = self.header(AUTHORIZATION.as_str())?.split_at_checked("bearer ".len())?;
         scheme.eq_ignore_ascii_case(b"bearer ").then(|| token.trim_ascii())
     }
 
     /// Authenticates the caller from `X-Relayer-Token` or a bearer token. Relays use [`Self::relay_user`] instead.
     pub fn user(&self) -> Result<Arc<User>, ApiError> {
+        self.user_with(self.header(TOKEN).or_else(|| self.bearer_token()))
+    }
+
+    /// Authenticates the caller from a token that was given in some other way. [`Self::user`] then returns this user.
+    pub fn user_with(&self, token: Option<&[u8]>) -> Result<Arc<User>, ApiError> {
         if let Some(user) = self.user.get() {
             return Ok(user.clone());
         }
-        let user = self.identify(self.header(TOKEN).or_else(|| self.bearer_token()))?;
+        let user = self.identify(token)?;
         Ok(self.user.get_or_init(|| user).clone())
     }
 

@@ -41,7 +41,7 @@ pub enum ApiError {
 #[schema(as = Error)]
 pub struct ErrorBody {
     ok: bool,
-    errors: Vec<String>,
+    pub errors: Vec<String>,
     /// Present if part of a batch was accepted all the same: each item's id, or null if it was not accepted.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<Vec<Option<String>>>)]

@@ -1,6 +1,6 @@
 //! The HTTP port. A request with `X-Relayer-Host` is a relay, whatever its method and path, and goes straight to
-//! `relay`. Any other request is for Relayer's own API, which `api` routes to a module in `pubsub`, `admin` or
-//! `dashboard`.
+//! `relay`. `qstash` serves the paths under `/v2`. Any other request is for Relayer's own API, which `api` routes to a
+//! module in `pubsub`, `admin` or `dashboard`.
 
 mod admin;
 mod api;
@@ -12,6 +12,7 @@ mod error;
 mod id_or_name;
 mod json_headers;
 mod pubsub;
+mod qstash;
 mod relay;
 mod reply;
 mod same_site;
@@ -38,9 +39,10 @@ const HEADER_SLACK: usize = 4;
 pub async fn serve(mut socket: Socket, app: Arc<App>) {
     let (serving, half_close) = (app.clone(), Arc::new(HalfClose::new(&app.stopping)));
     socket.half_close = Some(half_close.clone());
+    let peer_ip = socket.peer_ip();
     let service = service_fn(move |request| {
         half_close.defer_end();
-        let (call, half_close) = (Call::new(serving.clone(), half_close.clone(), request), half_close.clone());
+        let (call, half_close) = (Call::new(serving.clone(), half_close.clone(), peer_ip, request), half_close.clone());
         answer(call).inspect(move |_| half_close.stop_deferring_end()).map(Ok::<_, Infallible>).boxed()
     });
     let connection = http1::Builder::new()
@@ -82,6 +84,8 @@ async fn route(call: &Arc<Call>) -> Response {
     // A mistyped `X-Relayer-Host` must not turn a relay into a call of our own API.
     if call.header(policy_headers::HOST).is_some() || policy_headers::has_unknown(&call.headers) {
         relay::answer(call).await
+    } else if qstash::serves(call) {
+        Box::pin(qstash::answer(call.clone())).await
     } else {
         Box::pin(api::answer(call.clone())).await
     }

@@ -106,9 +106,18 @@ pub fn bytes(content_type: &'static str, body: Bytes) -> Response {
 
 /// Turns an error into its response, and counts the request in metrics under `route`.
 pub fn respond_and_count(route: &'static str, answer: Answer<Response>) -> Response {
+    respond_and_count_with(route, answer, ApiError::body)
+}
+
+/// Like [`respond_and_count`], for an API whose errors have another `shape`.
+pub fn respond_and_count_with<B: Serialize>(
+    route: &'static str,
+    answer: Answer<Response>,
+    shape: fn(ApiError) -> B,
+) -> Response {
     let response = answer.unwrap_or_else(|error| {
         let (status, header) = (error.status(), error.header());
-        let mut response = Json::new(&error.body()).response;
+        let mut response = Json::new(&shape(error)).response;
         *response.status_mut() = status;
         response.headers_mut().extend(header);
         response

@@ -3,6 +3,7 @@
 
 use std::{
     io::{self, IoSlice},
+    net::IpAddr,
     pin::Pin,
     sync::Arc,
     task::{Context, Poll, ready},
@@ -53,6 +54,16 @@ impl Socket {
             half_close: None,
             _permit: permit,
         }
+    }
+
+    /// The client's address, unless it came through a Unix socket.
+    pub fn peer_ip(&self) -> Option<IpAddr> {
+        let stream = match &self.stream {
+            Either::Left(Either::Left(plain)) => plain,
+            Either::Left(Either::Right(_)) => return None,
+            Either::Right(secure) => secure.get_ref().0,
+        };
+        stream.peer_addr().ok().map(|address| address.ip().to_canonical())
     }
 
     /// Returns whether the connection still works.

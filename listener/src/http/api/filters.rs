@@ -3,7 +3,7 @@
 use std::sync::{Arc, LazyLock};
 
 use bytes::Bytes;
-use http::{Method, Request};
+use http::{Method, Request, Uri};
 use http_body_util::Empty;
 use tower_service::Service;
 use warp::{Filter, filters::BoxedFilter};
@@ -21,7 +21,7 @@ use crate::http::{
 };
 
 /// The `route` label in metrics of a request that reached no endpoint.
-const NO_ENDPOINT: &str = "other";
+pub const NO_ENDPOINT: &str = "other";
 
 static API: LazyLock<BoxedFilter<(Response,)>> = LazyLock::new(|| {
     let mut paths: Vec<Vec<Endpoint>> = Vec::new();
@@ -37,16 +37,21 @@ static API: LazyLock<BoxedFilter<(Response,)>> = LazyLock::new(|| {
 
 /// Answers any request that is not a relay.
 pub async fn answer(call: Arc<Call>) -> Response {
-    let mut request = Request::new(Empty::<Bytes>::new());
     match path::canonical(&call.uri) {
-        Ok(uri) => *request.uri_mut() = uri,
-        Err(error) => return respond_and_count(NO_ENDPOINT, Err(error)),
+        Ok(uri) => serve(&API, call, uri).await,
+        Err(error) => respond_and_count(NO_ENDPOINT, Err(error)),
     }
+}
+
+/// `routes` must answer every request.
+pub async fn serve(routes: &BoxedFilter<(Response,)>, call: Arc<Call>, uri: Uri) -> Response {
+    let mut request = Request::new(Empty::<Bytes>::new());
+    *request.uri_mut() = uri;
     *request.method_mut() = call.method.clone();
     // warp sees only the method and the URI. The headers and the body stay in the `Call`, so that the body is read
     // within the same limits as a relay's.
     request.extensions_mut().insert(call);
-    let Ok(response) = warp::service(API.clone()).call(request).await;
+    let Ok(response) = warp::service(routes.clone()).call(request).await;
     response
 }
 
@@ -59,8 +64,9 @@ fn filter_of(endpoints: Vec<Endpoint>) -> BoxedFilter<(Response,)> {
     path.and(warp::method()).and(query).and(warp::ext::get()).then(answer).boxed()
 }
 
-/// Matches a template such as `/lanes/{lane}/pause`, and extracts the segments that stand for its parameters.
-fn path_filter(template: &'static str) -> BoxedFilter<(Vec<String>,)> {
+/// Matches a template such as `/lanes/{lane}/pause`, and extracts the segments that stand for its parameters. A
+/// template that ends in `*` matches any rest of a path.
+pub fn path_filter(template: &'static str) -> BoxedFilter<(Vec<String>,)> {
     let push = |mut segments: Vec<String>, Segment(segment)| {
         segments.push(segment);
         segments
@@ -72,8 +78,9 @@ fn path_filter(template: &'static str) -> BoxedFilter<(Vec<String>,)> {
             filter.and(warp::path(part)).boxed()
         }
     };
-    let parts = template.split('/').filter(|part| !part.is_empty());
-    parts.fold(warp::any().map(Vec::new).boxed(), add).and(warp::path::end()).boxed()
+    let parts = template.trim_end_matches('*').split('/').filter(|part| !part.is_empty());
+    let filter = parts.fold(warp::any().map(Vec::new).boxed(), add);
+    if template.ends_with('*') { filter } else { filter.and(warp::path::end()).boxed() }
 }
 
 async fn answer_known_path(

@@ -7,7 +7,7 @@ mod filters;
 mod openapi;
 mod path;
 
-pub use self::filters::answer;
+pub use self::filters::{NO_ENDPOINT, answer, path_filter, serve};
 use super::{admin, dashboard, endpoint::Endpoint, pubsub, relay};
 
 /// warp tries paths in this order, so the busiest come first.

@@ -8,7 +8,7 @@ mod new_job;
 pub mod policy_headers;
 pub mod results;
 pub mod submit;
-mod token_leak;
+pub mod token_leak;
 
 use futures_util::future::OptionFuture;
 use http::header::LOCATION;
