@@ -162,6 +162,15 @@ impl Client {
         anyhow!("cannot reach the listener at {} ({cause}); {advice}", self.shown_url())
     }
 
+    /// The listener's URL, with no slash at its end.
+    pub fn base_url(&self) -> anyhow::Result<String> {
+        Ok(self.url(&[], &[])?.as_str().trim_end_matches('/').to_owned())
+    }
+
+    pub fn token(&self) -> Option<&str> {
+        self.token.as_ref().map(Secret::expose)
+    }
+
     fn shown_url(&self) -> String {
         Mask::default().url(self.url.expose()).into_owned()
     }

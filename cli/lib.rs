@@ -14,7 +14,7 @@ use std::process::ExitCode;
 use clap::{Args, CommandFactory, Parser, Subcommand};
 use commands::{
     channels::Channels, consumer::Consumer, dead::Dead, doctor::Doctor, echo::Echo, handlers::Handlers,
-    history::History, jobs::Jobs, lanes::Lanes, listener::Listener, publish::Publish, result::ResultOf,
+    history::History, jobs::Jobs, lanes::Lanes, listener::Listener, publish::Publish, qstash::Qstash, result::ResultOf,
     schedules::Schedules, send::Send, status::Status, tail::Tail, up::Up, usage::Usage,
 };
 use config::Tables;
@@ -65,6 +65,8 @@ enum Command {
     History(History),
     /// List the event handlers and their backlogs, or retire one
     Handlers(Handlers),
+    /// Point QStash's SDKs at this deployment
+    Qstash(Qstash),
     /// Check a deployment's stores and consumers, and say what to change
     Doctor(Box<Doctor>),
     /// Exit with 0 if a listener, or a consumer's --metrics-listen, is ready
@@ -117,6 +119,7 @@ pub fn run_relayer() -> ExitCode {
         }
         Command::History(history) => once(history.run()),
         Command::Handlers(handlers) => once(handlers.run()),
+        Command::Qstash(qstash) => once(qstash.run()),
         Command::Doctor(doctor) => once(doctor.run()),
     })
 }

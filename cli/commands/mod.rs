@@ -12,6 +12,7 @@ pub mod jobs;
 pub mod lanes;
 pub mod listener;
 pub mod publish;
+pub mod qstash;
 pub mod result;
 pub mod schedules;
 pub mod send;
