@@ -29,6 +29,11 @@ impl Request {
         Self { number_start: bytes.len() - body_bytes, bytes }
     }
 
+    pub fn qstash_publish(target_port: u16, body_bytes: usize) -> Self {
+        let bytes = post(&format!("/v2/publish/http://127.0.0.1:{target_port}/"), "", &"x".repeat(body_bytes));
+        Self { number_start: bytes.len() - body_bytes, bytes }
+    }
+
     /// A relay whose number is the value of its last header.
     pub fn numbered_header(target_port: u16, headers: &str) -> Self {
         let number = "0".repeat(NUMBER_DIGITS);

@@ -36,6 +36,8 @@ struct Options {
 enum Scenario {
     /// The rate of 1 KiB relays, beside nginx and BullMQ
     Relay,
+    /// QStash's API beside a signed relay, and batches beside single relays
+    Fronts,
     /// The delay from request to target, and how late a retry is, on an idle system
     Idle,
     /// Memory while 10 MiB bodies arrive as fast as they can
@@ -78,6 +80,7 @@ async fn main() -> anyhow::Result<()> {
     for scenario in sections {
         match scenario {
             Scenario::Relay => scenarios::relay::run(&options).await?,
+            Scenario::Fronts => scenarios::fronts::run(&options).await?,
             Scenario::Backlog => scenarios::backlog::run(&options).await?,
             Scenario::Scaling => scenarios::scaling::run(&options).await?,
             Scenario::Crowd => scenarios::crowd::run().await?,

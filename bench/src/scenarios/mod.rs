@@ -5,6 +5,7 @@ pub mod baseline;
 pub mod controls;
 pub mod crowd;
 pub mod frames;
+pub mod fronts;
 pub mod history;
 pub mod idle;
 pub mod large;
