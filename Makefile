@@ -15,7 +15,7 @@ run:
 
 BLACKBOX = cargo test --locked --workspace --test blackbox --
 # The core of each feature, which runs on every topology.
-CORE = results::each_persistence callbacks::a_callback retries::a_retrys_wait scheduling:: relay::names:: batches:: idempotency:: cancelling:: replaying:: \
+CORE = results::each_persistence callbacks::a_callback retries::a_retrys_wait scheduling:: relay::names:: batches:: qstash:: idempotency:: cancelling:: replaying:: \
 	breaker:: recording::each_state handlers::the_ manual::the_recipes across_protocols:: beacon_streams::links mqtt::a_broker
 # What depends on the kind and version of the server, which runs on Valkey and the newest Redis too.
 SERVER = failover:: redis_eviction:: redis_logins:: redis_services:: store_faults::a_full_redis store_faults::flushed_scripts
@@ -33,7 +33,7 @@ check: lint
 
 # Tests turn on more features in dependencies, so `cargo check` shows that the binaries also build without them.
 test: lint
-	@scripts/install.sh redis-server $(OTHER_SERVERS) mongod mosquitto mosquitto_pub nginx curl python3 openapi-python-client ps chromium
+	@scripts/install.sh redis-server $(OTHER_SERVERS) mongod mosquitto mosquitto_pub nginx curl python3 openapi-python-client qstash ps chromium
 	cargo check --locked
 	cargo test --locked --workspace
 	TEST_TOPOLOGY=cluster $(BLACKBOX) --test-threads 4 $(CORE)
@@ -47,11 +47,11 @@ lint: node_modules
 	shellcheck scripts/*.sh .ci/run
 	scripts/lint-lua.sh
 	luacheck --quiet --std lua51 --read-globals redis KEYS ARGV -- tests/store/upgrade/shift_times.lua
-	npx prettier --check --log-level warn 'listener/ui/*.js' tests/browser tests/api/clients/client.mts bench/bullmq
+	npx prettier --check --log-level warn 'listener/ui/*.js' tests/browser tests/qstash/*.js tests/api/clients/client.mts bench/bullmq
 	npx eslint
 	npx tsc
 	ruff check --no-cache --target-version py39 --line-length 120 --select B,E,EXE,F,I,UP,W examples tests/api/clients \
-		tests/store/upgrade/capture
+		tests/store/upgrade/capture tests/qstash
 	mypy --strict --cache-dir=/dev/null examples
 	mypy --strict --cache-dir=/dev/null tests/store/upgrade/capture
 

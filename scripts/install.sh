@@ -24,6 +24,7 @@ packages() {
     ps) apt=procps brew='' conda=procps-ng by_hand=ps ;;
     ruff) apt='' by_hand='ruff (pip install ruff)' ;;
     openapi-python-client) apt='' brew='' conda='' pip=$1 by_hand="$1 (pipx install $1)" ;;
+    qstash) apt='' brew='' conda='' pip=qstash==3.4.0 by_hand="QStash's Python SDK, in the virtual environment .tools/qstash" ;;
     luacheck) apt=lua-check conda='' by_hand='luacheck (luarocks install luacheck)' ;;
     *) by_hand=$1 ;;
   esac
@@ -38,6 +39,7 @@ is_usable() {
     redis-server-newest) has "$1" && [ "$("$1" --version | sed 's/.* v=\([0-9]*\).*/\1/')" -ge 8 ] ;;
     # A Beacon client that the tests use needs it, but for on macOS.
     libssl) [ "$(uname)" = Darwin ] || { has pkg-config && pkg-config --exists openssl; } ;;
+    qstash) "$tools/qstash/bin/python3" -c 'import qstash' 2>/dev/null ;;
     *) has "$1" ;;
   esac
 }
@@ -74,9 +76,10 @@ with_pip() {
   [ -n "$pip" ] && has python3 || return 1
   # Debian ships this part of Python separately.
   python3 -c 'import ensurepip' 2>/dev/null || { apt=python3-venv && with_apt; } || return 1
-  python3 -m venv "$tools/$pip" && "$tools/$pip/bin/pip" install -q --disable-pip-version-check "$pip" || return 1
+  python3 -m venv "$tools/$program" && "$tools/$program/bin/pip" install -q --disable-pip-version-check "$pip" || return 1
   mkdir -p "$tools/bin"
-  ln -sf "$tools/$pip/bin/$program" "$tools/bin/$program"
+  # A library has no program to link.
+  [ ! -e "$tools/$program/bin/$program" ] || ln -sf "$tools/$program/bin/$program" "$tools/bin/$program"
 }
 
 for name in "$@"; do

@@ -11,6 +11,7 @@ mod harness;
 mod history;
 mod live;
 mod pubsub;
+mod qstash;
 mod relay;
 mod sharing;
 mod store;
