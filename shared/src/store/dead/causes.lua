@@ -3,7 +3,7 @@
 
 local MAX_EXAMINED = 2000
 
-local index_key = request.owner and owner_dead_key(request.owner) or keys.dead
+local index_key = request.owner and key_for.owner_dead(request.owner) or keys.dead
 local before = '(' .. whole(request.before_us)
 local found = redis.call('ZRANGE', index_key, before, 0, 'BYSCORE', 'REV', 'LIMIT', 0, MAX_EXAMINED, 'WITHSCORES')
 

@@ -5,7 +5,7 @@
 
 local MAX_EXAMINED = 2000
 
-local index_key = request.owner and owner_dead_key(request.owner) or keys.dead
+local index_key = request.owner and key_for.owner_dead(request.owner) or keys.dead
 local examined = (request.topic or request.lane or request.error) and MAX_EXAMINED or request.max_letters
 local range = { 'ZRANGE', index_key, whole(request.from_us), whole(request.to_us), 'BYSCORE', 'LIMIT', 0, examined + 1, 'WITHSCORES' }
 if request.from_us > request.to_us then range[#range + 1] = 'REV' end

@@ -38,7 +38,7 @@ for _, id in ipairs(ids) do remove_letter(id) end
 local MOVED_LETTER_BYTES = 1000
 local function is_about_to_move(owner)
   local held = ledger.of_user(owner)
-  return (held.redis.dead_letters or 0) > MOVED_LETTER_BYTES * redis.call('ZCARD', owner_dead_key(owner))
+  return (held.redis.dead_letters or 0) > MOVED_LETTER_BYTES * redis.call('ZCARD', key_for.owner_dead(owner))
     and overflow_room.may_help(owner, held.overflow.dead_letters or 0, held.redis.dead_letters)
 end
 
@@ -49,7 +49,7 @@ while #ids < MAX_LETTERS and usage_of('dead_bytes') > budget do
     owner = largest_owner()
     if is_about_to_move(owner) then break end
   end
-  local id = redis.call('ZRANGE', owner_dead_key(owner), 0, 0)[1] or redis.call('ZRANGE', keys.dead, 0, 0)[1]
+  local id = redis.call('ZRANGE', key_for.owner_dead(owner), 0, 0)[1] or redis.call('ZRANGE', keys.dead, 0, 0)[1]
   if not id then break end
   remove_letter(id)
   ids[#ids + 1], dropped = id, dropped + 1

@@ -8,7 +8,7 @@ for _, handler in ipairs(request.handlers) do
   local is_retired = redis.call('SISMEMBER', keys.retired, name) == 1
   local is_new = not is_retired and redis.call('HSETNX', keys.cursors, name, whole(log_end())) == 1
   if is_new or request.is_starting and request.runs_them then
-    redis.call('HSET', handler_key(name), 'max_backlog', handler.max_backlog and whole(handler.max_backlog) or '')
+    redis.call('HSET', key_for.handler(name), 'max_backlog', handler.max_backlog and whole(handler.max_backlog) or '')
   end
 end
 return reply()

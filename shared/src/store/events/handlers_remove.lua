@@ -6,7 +6,7 @@ local name = request.name
 local cursor = redis.call('HGET', keys.cursors, name)
 if not cursor then return reply() end
 redis.call('HDEL', keys.cursors, name)
-redis.call('DEL', handler_key(name))
-expiry.delete(handler_lease_key(name))
+redis.call('DEL', key_for.handler(name))
+expiry.delete(key_for.handler_lease(name))
 redis.call('SADD', keys.retired, name)
 return reply({ backlog = log_end() - cursor })

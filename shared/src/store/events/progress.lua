@@ -4,7 +4,7 @@
 -- @include events/include/trim.lua
 -- @include redis/include/expiry.lua
 
-local lease = handler_lease_key(request.handler)
+local lease = key_for.handler_lease(request.handler)
 if expiry.get(lease) == request.token then
   if request.lease_ms == 0 then expiry.delete(lease) else expiry.set_lifetime(lease, request.lease_ms) end
 end

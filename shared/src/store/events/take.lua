@@ -6,14 +6,14 @@
 
 local MAX_BYTES, STEP = 2 * 1024 * 1024, 32
 
-local lease = handler_lease_key(request.handler)
+local lease = key_for.handler_lease(request.handler)
 local cursor = tonumber(redis.call('HGET', keys.cursors, request.handler))
 local may_read = cursor and (expiry.get(lease) or request.token) == request.token
 
 local entries, job_ids, previews, is_previewed, bytes = {}, {}, {}, {}, 0
 
 local function add_preview(id)
-  local record, size = preview(ended_key(id), request.preview_bytes)
+  local record, size = preview(key_for.ended(id), request.preview_bytes)
   if record == '' then record, size = preview(job_key(id), request.preview_bytes) end
   is_previewed[id], job_ids[#job_ids + 1], previews[#previews + 1] = true, id, record
   bytes = bytes + size

@@ -37,8 +37,8 @@ local function visit_key(key)
   elseif kind == 'letter' then
     add_field(key, 'outcome', 'outcome')
   elseif kind == 'once' and redis.call('EXISTS', key) == 1 then
-    redis.call('RENAME', key, idempotency_key(name))
-    replace_ttl(idempotency_key(name))
+    redis.call('RENAME', key, key_for.idempotency(name))
+    replace_ttl(key_for.idempotency(name))
   elseif kind == 'lane' or kind == 'held_back' then
     lanes[#lanes + 1] = key
   elseif kind == 'lease' then

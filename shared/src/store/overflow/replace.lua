@@ -66,7 +66,7 @@ end
 local function is_in_place(value, reference)
   if value.kind == 'result' then return redis.call('HGET', result_key(value.id), 'reference') == reference end
   if value.kind == 'page' then return redis.call('SISMEMBER', pages_key(value.id), reference .. ' ' .. value.count) == 1 end
-  local stored = overflow.reference_at(job_key(value.id)) or overflow.reference_at(ended_key(value.id))
+  local stored = overflow.reference_at(job_key(value.id)) or overflow.reference_at(key_for.ended(value.id))
   return stored and string.sub(stored, 1, #reference) == reference
 end
 

@@ -1,5 +1,5 @@
 -- Reads one of a user's records of a kind, or all of them.
-local key = qstash_key(request.kind .. ':' .. request.owner)
+local key = key_for.qstash(request.kind .. ':' .. request.owner)
 local fields = request.name and { request.name, redis.call('HGET', key, request.name) } or redis.call('HGETALL', key)
 
 local records = {}

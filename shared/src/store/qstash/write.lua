@@ -6,7 +6,7 @@
 local MAX_RECORDS, MAX_BYTES, RECORD_OVERHEAD_BYTES = 10000, 8 * 1024 * 1024, 100
 
 local owner, name, new = request.owner, request.name, request.new and payloads[request.new]
-local key = qstash_key(request.kind .. ':' .. owner)
+local key = key_for.qstash(request.kind .. ':' .. owner)
 local old = redis.call('HGET', key, name) or nil
 if old == new then return reply({ result = 'done' }) end
 if old ~= (request.expected and payloads[request.expected]) then return reply({ result = 'changed' }) end

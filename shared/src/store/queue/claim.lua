@@ -192,7 +192,7 @@ local function finish_visits(visits, parked_under, groups, is_crowded)
     end
   end
   for group, gave_lanes in pairs(groups) do
-    if redis.call('EXISTS', parked_key(group)) == 0 then
+    if redis.call('EXISTS', key_for.parked(group)) == 0 then
       not_ready[#not_ready + 1] = parking.member_of(group)
     else
       left_jobs_behind = true

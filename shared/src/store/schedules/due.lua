@@ -6,7 +6,7 @@ local due, bytes = {}, 0
 for index = 1, #found, 2 do
   local id, tick_ms = found[index], found[index + 1] + 0
   if tick_ms > now_ms or bytes >= MAX_BYTES then break end
-  local record = redis.call('GET', schedule_key(id)) or ''
+  local record = redis.call('GET', key_for.schedule(id)) or ''
   due[#due + 1], bytes = { id = id, tick_ms = tick_ms, record = attach(record) }, bytes + #record
 end
 return reply({ now_ms = now_ms, first_tick_ms = found[2] and found[2] + 0, due = due })

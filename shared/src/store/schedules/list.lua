@@ -6,7 +6,7 @@ local start = request.owner and request.owner .. ' ' or ''
 local first, last = '[' .. start, '(' .. start .. '\255'
 local found
 if request.id then
-  found = redis.call('EXISTS', schedule_key(request.id)) == 1 and { request.id } or {}
+  found = redis.call('EXISTS', key_for.schedule(request.id)) == 1 and { request.id } or {}
 else
   found = redis.call('ZRANGE', keys.schedule_owners, first, last, 'BYLEX', 'LIMIT', whole(request.skipped), request.max_schedules + 1)
 end
@@ -14,7 +14,7 @@ end
 local schedules, bytes = {}, 0
 while #schedules < math.min(request.max_schedules, #found) and bytes < request.max_bytes do
   local id = string.sub(found[#schedules + 1], -36)
-  local record = preview(schedule_key(id), request.preview_bytes)
+  local record = preview(key_for.schedule(id), request.preview_bytes)
   bytes = bytes + #record
   schedules[#schedules + 1] = {
     id = id,

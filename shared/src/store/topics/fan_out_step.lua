@@ -3,7 +3,7 @@
 -- @include topics/include/buffers.lua
 -- @include usage/include/shares.lua
 
-local key = fan_out_key(request.id)
+local key = key_for.fan_out(request.id)
 local next_channel, bytes_left = unpack(redis.call('HMGET', key, 'next', 'bytes'))
 if tonumber(next_channel) ~= request.first then return reply({ next = tonumber(next_channel) }) end
 

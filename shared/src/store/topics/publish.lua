@@ -89,8 +89,8 @@ end
 
 local function keep_first_replies(replies)
   for _, each in ipairs(replies) do
-    if redis.call('GET', reply_key(each.request_id)) == '' then
-      redis.call('SET', reply_key(each.request_id), payloads[each.message])
+    if redis.call('GET', key_for.reply(each.request_id)) == '' then
+      redis.call('SET', key_for.reply(each.request_id), payloads[each.message])
       wake_up('ended', each.request_id)
     end
   end
@@ -98,7 +98,7 @@ end
 
 local function store_plan(plan, needs)
   for buffer, need in pairs(needs) do buffer.reserved = redis.call('HINCRBY', channel_key(buffer.id), 'reserved', need.count) end
-  redis.call('HSET', fan_out_key(plan.id), 'plan', payloads[plan.record], 'next', 0, 'bytes', whole(plan.bytes))
+  redis.call('HSET', key_for.fan_out(plan.id), 'plan', payloads[plan.record], 'next', 0, 'bytes', whole(plan.bytes))
   redis.call('ZADD', keys.fan_outs, whole(now_ms), plan.id)
   redis.call('HINCRBY', keys.usage, 'fan_out_bytes', whole(plan.bytes))
 end
@@ -114,7 +114,7 @@ local function accept(publication, needs)
   end
   local key, awaited, job = publication.idempotency_key, publication.awaited_reply, publication.leased_job
   if publication.replies then keep_first_replies(publication.replies) end
-  if awaited then expiry.set(reply_key(awaited.request_id), '', awaited.lifetime_ms) end
+  if awaited then expiry.set(key_for.reply(awaited.request_id), '', awaited.lifetime_ms) end
   if key then remember_use(key, publication.ids) end
   if job then redis.call('SADD', keys.published, job.id) end
   must_be_saved = must_be_saved or key or awaited or job or publication.replies

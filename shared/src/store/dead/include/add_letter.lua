@@ -13,7 +13,7 @@ local function add_letter(job, outcome, topic, cause, has_response)
   local died = whole(earliest + (string.match(prefix, '{(%d+)}') - earliest) % partitions)
   local moved = overflow.moved_bytes_at(job_key(job.id))
   local bytes = job.bytes - moved + #outcome + LETTER_OVERHEAD_BYTES
-  redis.call('ZADD', owner_dead_key(owner_of(job.lane)), died, job.id)
+  redis.call('ZADD', key_for.owner_dead(owner_of(job.lane)), died, job.id)
   redis.call('HSET', letter_key(job.id), 'ticket', write_held(job), 'outcome', outcome, 'bytes', whole(bytes),
     'moved', whole(moved), 'topic', topic, 'error', cause)
   redis.call('ZADD', keys.dead, died, job.id)

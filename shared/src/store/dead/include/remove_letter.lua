@@ -12,7 +12,7 @@ local function remove_letter(id)
   local letter = redis.call('HMGET', letter_key(id), 'ticket', 'bytes', 'moved', 'response_bytes')
   if redis.call('ZREM', keys.dead, id) == 0 then return nil end
   local job = read_ticket(letter[1] or id)
-  redis.call('ZREM', owner_dead_key(owner_of(job.lane)), id)
+  redis.call('ZREM', key_for.owner_dead(owner_of(job.lane)), id)
   redis.call('DEL', letter_key(id))
   count_usage('dead', -1, -(tonumber(letter[2]) or 0))
   ledger.add('redis', owner_of(job.lane), 'failed_responses', -(letter[4] or 0))

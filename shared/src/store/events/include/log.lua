@@ -42,7 +42,7 @@ end
 local function free_records(ids, bytes_by_user)
   if #ids == 0 then return end
   if not has_handlers then return delete_records(ids, job_key) end
-  for _, id in ipairs(ids) do redis.pcall('RENAME', job_key(id), ended_key(id)) end
+  for _, id in ipairs(ids) do redis.pcall('RENAME', job_key(id), key_for.ended(id)) end
   local entry = whole(log_end()) .. ' ' .. table.concat(ids, ' ')
   for user, bytes in pairs(bytes_by_user) do
     entry = entry .. ' ' .. user .. '=' .. whole(bytes)

@@ -25,7 +25,7 @@ local function trim_events()
     end
     entries = entries + 1
   end
-  delete_records(ids, ended_key)
+  delete_records(ids, key_for.ended)
   if entries > 0 then redis.call('LTRIM', keys.spent, entries, -1) end
   ledger.write()
   return new_start < wanted or #ids >= MAX_RECORDS

@@ -24,6 +24,6 @@ end
 -- Call `ledger.write` afterwards.
 function names.release(ids)
   for id, field in pairs(fields_among(keys.names_by_id, ids)) do
-    if redis.call('EXISTS', job_key(id), result_key(id), schedule_key(id)) == 0 then names.remove(field, id) end
+    if redis.call('EXISTS', job_key(id), result_key(id), key_for.schedule(id)) == 0 then names.remove(field, id) end
   end
 end

@@ -31,7 +31,7 @@ local function check_job(job, group, is_ample)
     return fingerprint ~= key.fingerprint and { is_key_reused = true }
   end
   if key then group.uses[key.key] = key.fingerprint .. ' ' .. job.id end
-  if is_schedule(conditions) and redis.call('EXISTS', schedule_key(job.id)) == 0 then
+  if is_schedule(conditions) and redis.call('EXISTS', key_for.schedule(job.id)) == 0 then
     group.schedules = group.schedules + 1
     if schedules.count_of(owner_of(job.lane)) + group.schedules > MAX_SCHEDULES then return { has_too_many_schedules = true } end
   end
@@ -57,7 +57,7 @@ local function store_accepted(job)
   local conditions = job.conditions or NO_CONDITIONS
   if conditions.idempotency_key then remember_use(conditions.idempotency_key, job.id) end
   if is_schedule(conditions) then
-    local keeps_tick = job.has_same_timing and redis.call('EXISTS', schedule_key(job.id)) == 1
+    local keeps_tick = job.has_same_timing and redis.call('EXISTS', key_for.schedule(job.id)) == 1
     schedules.store(job.id, owner_of(job.lane), job.record, not keeps_tick and conditions.first_tick_ms)
   end
   job.is_stored = not conditions.is_key_only

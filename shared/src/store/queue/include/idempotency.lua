@@ -7,7 +7,7 @@
 -- with. An answer of one id is packed into a bucket. A longer answer gets a Redis key of its own.
 local function first_use(key)
   local entry = key_table.get(key)
-  if not entry then return expiry.get(idempotency_key(key)) end
+  if not entry then return expiry.get(key_for.idempotency(key)) end
   local id = string.format('%08x-%04x-%04x-%04x-%04x%08x', struct.unpack('>I4I2I2I2I2I4', entry))
   return string.sub(entry, 17) .. ' ' .. id
 end
@@ -25,19 +25,19 @@ local function remember_use(key, answer)
   if #answer == 36 then
     key_table.set(key.key, key_table.hex_to_bytes((string.gsub(answer, '-', ''))) .. key.fingerprint, key.window_ms)
   else
-    expiry.set(idempotency_key(key.key), key.fingerprint .. ' ' .. answer, key.window_ms)
+    expiry.set(key_for.idempotency(key.key), key.fingerprint .. ' ' .. answer, key.window_ms)
   end
   local period_s = math.ceil(key.window_ms / 1000 / PERIODS_PER_WINDOW)
   local end_s, bytes = math.ceil((now_ms + key.window_ms) / 1000 / period_s) * period_s, bytes_of_use(answer)
-  if redis.call('HINCRBY', key_bytes_key(whole(end_s)), key.owner, bytes) == bytes then
-    expiry.set_lifetime(key_bytes_key(whole(end_s)), end_s * 1000 - now_ms)
+  if redis.call('HINCRBY', key_for.key_bytes(whole(end_s)), key.owner, bytes) == bytes then
+    expiry.set_lifetime(key_for.key_bytes(whole(end_s)), end_s * 1000 - now_ms)
   end
   ledger.add('redis', key.owner, 'idempotency_keys', bytes)
 end
 
 local function forget_use(key)
   key_table.delete(key)
-  expiry.delete(idempotency_key(key))
+  expiry.delete(key_for.idempotency(key))
 end
 
 -- Frees a key and returns its fingerprint, but only if the key was answered with this id. That way, cancelling one run

@@ -41,7 +41,7 @@ do
 
   local function split_next_bucket(index)
     local old, new = whole(index.buckets - power_of_two_within(index.buckets)), whole(index.buckets)
-    local entries, moved, moved_fields = redis.call('HGETALL', bucket_key(old)), {}, {}
+    local entries, moved, moved_fields = redis.call('HGETALL', key_for.bucket(old)), {}, {}
     for at = 1, #entries, 2 do
       if bucket_of(entries[at], index.buckets + 1) == new then
         moved_fields[#moved_fields + 1] = entries[at]
@@ -49,15 +49,15 @@ do
       end
     end
     if #moved > 0 then redis.call('ZADD', keys.idempotency_sweeps, redis.call('ZSCORE', keys.idempotency_sweeps, old) or 0, new) end
-    call_with(moved, 'HSET', bucket_key(new))
+    call_with(moved, 'HSET', key_for.bucket(new))
     index.buckets = index.buckets + 1
     redis.call('HSET', keys.idempotency_index, 'buckets', whole(index.buckets))
-    call_with(moved_fields, 'HDEL', bucket_key(old))
+    call_with(moved_fields, 'HDEL', key_for.bucket(old))
   end
 
   function key_table.get(key)
     local bucket, field = locate_entry(key)
-    local value = redis.call('HGET', bucket_key(bucket), field)
+    local value = redis.call('HGET', key_for.bucket(bucket), field)
     return value and deadline_of(value) * 1000 > now_ms and string.sub(value, 5)
   end
 
@@ -66,7 +66,7 @@ do
     local bucket, field = locate_entry(key)
     redis.call('HSETNX', keys.idempotency_index, 'salt', index.salt)
     redis.call('ZADD', keys.idempotency_sweeps, 'LT', whole(deadline), bucket)
-    local added = redis.call('HSET', bucket_key(bucket), field, struct.pack('>I4', deadline) .. value)
+    local added = redis.call('HSET', key_for.bucket(bucket), field, struct.pack('>I4', deadline) .. value)
     if redis.call('HINCRBY', keys.idempotency_index, 'count', added) > KEYS_PER_BUCKET * index.buckets then
       split_next_bucket(index)
     end
@@ -82,18 +82,18 @@ do
 
   function key_table.delete(key)
     local bucket, field = locate_entry(key)
-    count_removed_entries(redis.call('HDEL', bucket_key(bucket), field))
+    count_removed_entries(redis.call('HDEL', key_for.bucket(bucket), field))
   end
 
   -- Removes a bucket's expired keys. That reads the whole bucket, so the next sweep is put off for long enough to find
   -- several keys at once.
   function key_table.sweep(bucket)
-    local entries, expired, earliest = redis.call('HGETALL', bucket_key(bucket)), {}, math.huge
+    local entries, expired, earliest = redis.call('HGETALL', key_for.bucket(bucket)), {}, math.huge
     for at = 1, #entries, 2 do
       local deadline = deadline_of(entries[at + 1])
       if deadline * 1000 <= now_ms then expired[#expired + 1] = entries[at] else earliest = math.min(earliest, deadline) end
     end
-    call_with(expired, 'HDEL', bucket_key(bucket))
+    call_with(expired, 'HDEL', key_for.bucket(bucket))
     if earliest == math.huge then
       redis.call('ZREM', keys.idempotency_sweeps, bucket)
     else

@@ -76,29 +76,33 @@ local function named(kind)
 end
 
 local job_key = named('job:') -- string, by id: the record of a job that is unfinished or dead, or a reference to it
-local ended_key = named('ended:') -- string, by id: the record of a finished job, while events refer to it
-local schedule_key = named('schedule:') -- string, by id: the record that a schedule's jobs are made from
-local idempotency_key = named('idempotency:') -- string, by idempotency key: a first use that is in no bucket
-local bucket_key = named('idempotency:bucket:') -- hash, by number: digest of an idempotency key -> its first use
-local key_bytes_key = named('key_bytes:') -- hash, by Unix second: user -> bytes of idempotency keys that expire by then
 local lane_key = named('lane:') -- list, by lane: tickets, next first
 local control_key = named('control:') -- hash, by lane: its limits, pause and circuit breaker; see `limits.lua`
 local held_back_key = named('held_back:') -- list, by lane: tickets that its circuit breaker holds back
-local parked_key = named('parked:') -- sorted set, by user or origin: its parked lanes, by when they were parked
 local lease_key = named('lease:') -- hash, by token: id -> held ticket
 local result_key = named('result:') -- hash, by id: owner, about, state, attempts, outcome, callback, bytes, reference
 local letter_key = named('letter:') -- hash, by id: ticket, outcome, bytes, response_bytes, moved, topic, error
-local owner_dead_key = named('dead:') -- sorted set, by user: that user's part of `dead`
-local sender_key = named('sender:') -- string, by session: a sender's last batch number and reply
-local handler_key = named('handler:') -- hash, by handler: max_backlog, dropped; also its consumers' pub/sub channel
-local handler_lease_key = named('handler_lease:') -- string, by handler: the token of the consumer that holds its lease
 local channel_key = named('channel:') -- hash, by channel: its lane, its limits, how full it is, and its last poll
 local queue_key = named('queue:') -- list, by poll channel: the events of its last poll, then those never handed out
 local pages_key = named('pages:') -- set, by poll channel: the references in its queue
 local leased_key = named('leased:') -- hash, by poll channel: id -> number and event, for events with their own lease
 local due_key = named('due:') -- sorted set, by poll channel: leased ids, by deadline in microseconds
 local returned_key = named('returned:') -- sorted set, by poll channel: ids whose lease ran out, by number
-local fan_out_key = named('fan_out:') -- hash, by publication: plan, next (the index of its next channel), bytes
-local reply_key = named('reply:') -- string, by request: empty until the first reply comes
-local qstash_key = named('qstash:') -- hash, by `<kind>:<user>`: name -> record of a queue, a URL group or signing keys
-local role_key = named('role:') -- string, in memory only, by role: the token of the process that has it
+
+-- A script may have only 200 locals, with all that it includes. So the keys that few scripts use share one table.
+local key_for = {
+  schedule = named('schedule:'), -- string, by id: the record that a schedule's jobs are made from
+  idempotency = named('idempotency:'), -- string, by idempotency key: a first use that is in no bucket
+  bucket = named('idempotency:bucket:'), -- hash, by number: digest of an idempotency key -> its first use
+  key_bytes = named('key_bytes:'), -- hash, by Unix second: user -> bytes of idempotency keys that expire by then
+  sender = named('sender:'), -- string, by session: a sender's last batch number and reply
+  handler = named('handler:'), -- hash, by handler: max_backlog, dropped; also its consumers' pub/sub channel
+  handler_lease = named('handler_lease:'), -- string, by handler: the token of the consumer that holds its lease
+  fan_out = named('fan_out:'), -- hash, by publication: plan, next (the index of its next channel), bytes
+  reply = named('reply:'), -- string, by request: empty until the first reply comes
+  qstash = named('qstash:'), -- hash, by `<kind>:<user>`: name -> record of a queue, a URL group or signing keys
+  role = named('role:'), -- string, in memory only, by role: the token of the process that has it
+  owner_dead = named('dead:'), -- sorted set, by user: that user's part of `dead`
+  parked = named('parked:'), -- sorted set, by user or origin: its parked lanes, by when they were parked
+  ended = named('ended:'), -- string, by id: the record of a finished job, while events refer to it
+}

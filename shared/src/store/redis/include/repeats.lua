@@ -4,7 +4,7 @@
 
 -- Returns the reply that this batch got before, if it has run.
 local function earlier_reply(batch)
-  local last = redis.call('GET', sender_key(batch.session))
+  local last = redis.call('GET', key_for.sender(batch.session))
   if not last then return nil end
   local number, fields = cmsgpack.unpack(last)
   return number >= batch.number and fields or nil
@@ -12,6 +12,6 @@ end
 
 local function remember_reply(batch, fields, window_ms)
   local REPLAY_WINDOW_MS = 60000
-  expiry.set(sender_key(batch.session), cmsgpack.pack(batch.number, fields), window_ms or REPLAY_WINDOW_MS)
+  expiry.set(key_for.sender(batch.session), cmsgpack.pack(batch.number, fields), window_ms or REPLAY_WINDOW_MS)
   return fields
 end

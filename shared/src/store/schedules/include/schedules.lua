@@ -7,14 +7,14 @@ local schedules = {} -- luacheck: ignore 241
 function schedules.count_of(owner) return redis.call('ZLEXCOUNT', keys.schedule_owners, '[' .. owner .. ' ', '(' .. owner .. ' \255') end
 
 local function stored_bytes_of_schedule(id)
-  local bytes = redis.call('STRLEN', schedule_key(id))
+  local bytes = redis.call('STRLEN', key_for.schedule(id))
   return bytes > 0 and bytes + ledger.JOB_OVERHEAD_BYTES or 0
 end
 
 -- Makes a schedule, or replaces its record. Without `next_tick_ms`, it keeps the tick that it has.
 function schedules.store(id, owner, record, next_tick_ms)
   ledger.add('redis', owner, 'schedules', #record + ledger.JOB_OVERHEAD_BYTES - stored_bytes_of_schedule(id))
-  redis.call('SET', schedule_key(id), record)
+  redis.call('SET', key_for.schedule(id), record)
   redis.call('ZADD', keys.schedule_owners, 0, owner .. ' ' .. id)
   if not next_tick_ms then return end
   if redis.call('HEXISTS', keys.paused_schedules, id) == 1 then
@@ -40,5 +40,5 @@ function schedules.delete(id, owner)
   redis.call('ZREM', keys.schedules, id)
   redis.call('HDEL', keys.last_ticks, id)
   redis.call('HDEL', keys.paused_schedules, id)
-  redis.call('DEL', schedule_key(id))
+  redis.call('DEL', key_for.schedule(id))
 end
