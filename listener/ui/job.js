@@ -15,7 +15,7 @@ import { live } from "./live.js";
  *   result?: Answer }} JobEvent
  * @typedef {{ state: string, topic: string, attempts: number, error?: string, traceID?: string }} Progress
  * @typedef {Progress & { owner: string, lane: string, next_attempt?: string, last_error?: string, callback_of?: string,
- *   request?: Message & { method: string, url: string } }} Held
+ *   cancelling?: boolean, request?: Message & { method: string, url: string } }} Held
  */
 
 const MAX_BODY_LEN = 65_536;

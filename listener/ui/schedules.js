@@ -7,7 +7,7 @@ import { live } from "./live.js";
 
 /**
  * @typedef {{ id: string, cron: string, timezone: string, next?: string, last_job?: string, owner: string,
- *   suspended?: string, request: { method: string, url: string } }} Schedule
+ *   suspended?: string, paused: boolean, name?: string, request: { method: string, url: string } }} Schedule
  */
 
 /** @param {Schedule} schedule */
@@ -30,12 +30,14 @@ function schedulesTable(all) {
       " makes one.",
     );
   return table(all, [
+    ["Name", ({ name }) => name],
     ["When", ({ cron, timezone }) => [mono(cron), " ", soft(timezone)]],
     ["Request", ({ request }) => mono(`${request.method} ${request.url}`), "text"],
     ["User", ({ owner }) => owner],
     [
       "Next",
-      ({ next, suspended }) => (suspended ? [badge("suspended"), " ", suspended] : (time(next) ?? soft("never"))),
+      ({ next, suspended, paused }) =>
+        suspended ? [badge("suspended"), " ", suspended] : paused ? badge("paused") : (time(next) ?? soft("never")),
     ],
     ["Last job", (schedule) => (schedule.last_job ? jobLink(schedule.last_job) : soft("none yet"))],
     ["Actions", remove, "actions"],
