@@ -83,7 +83,10 @@ impl Example {
         let words: Vec<&str> = self.command.split_whitespace().collect();
         match words[0] {
             "cat" => true,
-            "relayer" => ["channels", "dead", "doctor", "handlers", "history", "lanes", "status"].contains(&words[1]),
+            "relayer" => {
+                ["channels", "dead", "doctor", "handlers", "history", "lanes", "status"].contains(&words[1])
+                    || words[1..].starts_with(&["schedules", "show"])
+            }
             // A relay or a poll changes something, even as a GET.
             "curl" => !["-d ", "-X ", "X-Relayer-Host", "/channels/"].iter().any(|part| self.command.contains(*part)),
             _ => false,
