@@ -38,6 +38,11 @@ enum Action {
         #[arg(long)]
         all: bool,
     },
+    /// Show one job
+    Show {
+        /// The job's id or name
+        id: String,
+    },
     /// Start a delayed or retrying job now
     Run {
         /// The job's id or name
@@ -57,7 +62,7 @@ struct Filters {
     /// Only those with this topic
     #[arg(long, global = true)]
     topic: Option<String>,
-    /// Only those of this user
+    /// Only those of this user. With a name, the user whose name it is
     #[arg(long, global = true, value_name = "USER")]
     owner: Option<String>,
 }
@@ -66,19 +71,26 @@ impl Jobs {
     pub async fn run(&self) -> anyhow::Result<()> {
         let (client, Filters { state, lane, topic, owner }) = (&self.client, &self.filters);
         let query = given(&[("state", state), ("lane", lane), ("topic", topic), ("owner", owner)]);
+        let whose = given(&[("owner", owner)]);
+        let is_for_one =
+            matches!(self.action, Some(Action::Cancel { id: Some(_), .. } | Action::Show { .. } | Action::Run { .. }));
+        ensure!(!is_for_one || query == whose, "name a job or a filter, but not both; only --owner goes with a name");
         match &self.action {
             None => {
                 let jobs = client.collect(&["jobs"], &query, "jobs", self.limit.get()).await?;
                 client.print_list("jobs", jobs, "No unfinished job matches.", listing);
             }
             Some(Action::Cancel { id: Some(id), .. }) => {
-                ensure!(query.is_empty(), "name an id or a filter, but not both");
-                let is_in_flight = client.call(Method::DELETE, &["jobs", id], &[]).await?["state"] == "processing";
+                let is_in_flight = client.call(Method::DELETE, &["jobs", id], &whose).await?["state"] == "processing";
                 self.print_counts(u64::from(!is_in_flight), u64::from(is_in_flight));
             }
+            Some(Action::Show { id }) => {
+                client.print(&client.call(Method::GET, &["jobs", id], &whose).await?, |job| {
+                    listing(std::slice::from_ref(job))
+                });
+            }
             Some(Action::Run { id }) => {
-                ensure!(query.is_empty(), "name an id or a filter, but not both");
-                client.print(&client.call(Method::POST, &["jobs", id, "run"], &[]).await?, |_| {
+                client.print(&client.call(Method::POST, &["jobs", id, "run"], &whose).await?, |_| {
                     "It is due now.".to_owned()
                 });
             }
@@ -130,10 +142,10 @@ impl Jobs {
 
 fn listing(jobs: &[Value]) -> String {
     let row = |job: &Value| {
-        let [id, state, attempts, next, lane] =
-            ["id", "state", "attempts", "next_attempt", "lane"].map(|field| cell(&job[field]));
+        let [id, name, state, attempts, next, lane] =
+            ["id", "name", "state", "attempts", "next_attempt", "lane"].map(|field| cell(&job[field]));
         let request = format!("{} {}", cell(&job["request"]["method"]), cell(&job["request"]["url"]));
-        [id, state, attempts, next, lane, request, error_cell(&job["last_error"])]
+        [id, name, state, attempts, next, lane, request, error_cell(job.get("error").unwrap_or(&job["last_error"]))]
     };
-    table(["ID", "STATE", "ATTEMPTS", "NEXT", "LANE", "REQUEST", "LAST ERROR"], jobs.iter().map(row))
+    table(["ID", "NAME", "STATE", "ATTEMPTS", "NEXT", "LANE", "REQUEST", "LAST ERROR"], jobs.iter().map(row))
 }

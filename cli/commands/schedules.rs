@@ -6,7 +6,7 @@ use http::Method;
 use serde_json::Value;
 
 use crate::{
-    client::Client,
+    client::{Client, given},
     config::ONE_CALL,
     terminal::{cell, error_cell, table},
 };
@@ -43,13 +43,18 @@ enum Action {
 struct One {
     /// The schedule's id or name
     schedule: String,
+    /// For admins: the user whose name it is
+    #[arg(long, value_name = "USER", help_heading = ONE_CALL)]
+    owner: Option<String>,
 }
 
 impl Schedules {
     pub async fn run(&self) -> anyhow::Result<()> {
         let client = &self.client;
         let call = async |method, one: &One, action: &[&str]| {
-            client.call(method, &[&["schedules", &one.schedule], action].concat(), &[]).await
+            client
+                .call(method, &[&["schedules", &one.schedule], action].concat(), &given(&[("owner", &one.owner)]))
+                .await
         };
         match &self.action {
             None | Some(Action::List) => {
@@ -70,15 +75,16 @@ impl Schedules {
 
 fn listing(schedules: &[Value]) -> String {
     let row = |schedule: &Value| {
-        let [id, name, cron, timezone] = ["id", "name", "cron", "timezone"].map(|field| cell(&schedule[field]));
+        let [id, name, owner, cron, timezone] =
+            ["id", "name", "owner", "cron", "timezone"].map(|field| cell(&schedule[field]));
         let next = match schedule["suspended"].as_str() {
             Some(_) => "suspended".to_owned(),
             None if schedule["paused"] == true => "paused".to_owned(),
             None => cell(&schedule["next"]),
         };
-        [id, name, cron, timezone, next, outcome(&schedule["runs"][0]), cell(&schedule["request"]["url"])]
+        [id, name, owner, cron, timezone, next, outcome(&schedule["runs"][0]), cell(&schedule["request"]["url"])]
     };
-    table(["ID", "NAME", "CRON", "TIMEZONE", "NEXT", "LAST RUN", "URL"], schedules.iter().map(row))
+    table(["ID", "NAME", "OWNER", "CRON", "TIMEZONE", "NEXT", "LAST RUN", "URL"], schedules.iter().map(row))
 }
 
 fn details(schedule: &Value) -> String {
@@ -91,5 +97,9 @@ fn details(schedule: &Value) -> String {
 }
 
 fn outcome(run: &Value) -> String {
-    if run.is_object() && run["outcome"].is_null() { "unfinished".to_owned() } else { cell(&run["outcome"]) }
+    match (&run["outcome"], &run["error"]) {
+        (Value::Null, Value::String(_)) => "retrying".to_owned(),
+        (Value::Null, _) if run.is_object() => "unfinished".to_owned(),
+        (outcome, _) => cell(outcome),
+    }
 }

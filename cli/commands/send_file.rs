@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{anyhow, ensure};
 use http::{HeaderName, HeaderValue, Method};
 use serde_json::{Value, json, value::RawValue};
 
@@ -31,7 +31,16 @@ pub async fn send(
     method: Option<&str>,
     headers: &[(HeaderName, HeaderValue)],
 ) -> anyhow::Result<()> {
-    let text = str::from_utf8(file).context("the file is not UTF-8")?.trim_start_matches('\u{feff}');
+    let text = str::from_utf8(file)
+        .map_err(|error| {
+            let line = 1 + file[..error.valid_up_to()].iter().filter(|byte| **byte == b'\n').count();
+            anyhow!("nothing was sent: line {line} is not UTF-8; save the file in that encoding")
+        })?
+        .trim_start_matches('\u{feff}');
+    ensure!(
+        !text.trim_start().starts_with('['),
+        "nothing was sent: the file is a JSON array; put one object on each line, as `jq -c '.[]'` does"
+    );
     let (mut lines, mut errors) = (Vec::new(), Vec::new());
     for (line, number) in text.lines().zip(1..).filter(|(line, _)| !line.trim().is_empty()) {
         match with_defaults(line, method, headers) {
@@ -41,17 +50,26 @@ pub async fn send(
     }
     ensure!(errors.is_empty(), "nothing was sent: {}", summary(errors));
 
-    let (mut ids, mut progress) = (Vec::new(), Progress::start());
+    let (mut ids, mut replaced, mut duplicates, mut progress) = (Vec::new(), 0, 0, Progress::start());
     while ids.len() < lines.len() {
         let batch = next_batch(&lines[ids.len()..]);
         match send_batch(client, batch).await {
-            Ok(accepted) => ids.extend(accepted),
+            Ok(answer) => {
+                let count = |field: &str| answer[field].as_array().map_or(0, Vec::len);
+                ensure!(count("ids") == batch.len(), "the listener's answer lacks the ids");
+                (replaced, duplicates) = (replaced + count("replaced"), duplicates + count("duplicates"));
+                ids.extend(answer["ids"].as_array().into_iter().flatten().cloned());
+            }
             Err(error) => return Err(stopped(error, batch, ids.len())),
         }
         progress.show_count(ids.len() as u64, Some(lines.len() as u64), "sent");
     }
     drop(progress);
-    client.print(&json!({"ok": true, "ids": ids}), |_| format!("{} sent.", ids.len()));
+    let notes = [(replaced, "replaced a job of the same name"), (duplicates, "had been sent before")];
+    let notes: String =
+        notes.iter().filter(|(count, _)| *count > 0).map(|(count, what)| format!(" {count} {what}.")).collect();
+    let answer = json!({"ok": true, "ids": ids, "replaced": replaced, "duplicates": duplicates});
+    client.print(&answer, |_| format!("{} sent.{notes}", ids.len()));
     Ok(())
 }
 
@@ -95,10 +113,9 @@ fn next_batch(lines: &[Line]) -> &[Line] {
     &lines[..lines.iter().take(MAX_BATCH_LINES).take_while(fits).count().max(1)]
 }
 
-async fn send_batch(client: &Client, batch: &[Line]) -> anyhow::Result<Vec<Value>> {
+async fn send_batch(client: &Client, batch: &[Line]) -> anyhow::Result<Value> {
     let body = format!("[{}]", batch.iter().map(|line| &*line.item).collect::<Vec<_>>().join(","));
-    let answer = client.ask(client.request(Method::POST, &["batch"], &[]).await?.body(body), Duration::ZERO).await?;
-    answer["ids"].as_array().filter(|ids| ids.len() == batch.len()).cloned().context("the answer has no ids")
+    client.ask(client.request(Method::POST, &["batch"], &[]).await?.body(body), Duration::ZERO).await
 }
 
 /// Says where to go on, and names the line of each item that the listener refused.
@@ -124,10 +141,13 @@ fn stopped(error: anyhow::Error, batch: &[Line], sent: usize) -> anyhow::Error {
         });
         crate::terminal::escaped(&line.unwrap_or(message))
     };
-    anyhow!(
-        "{so_far}: {} ({status})",
-        summary(answer["errors"].as_array().into_iter().flatten().map(with_line).collect())
-    )
+    let errors = summary(answer["errors"].as_array().into_iter().flatten().map(with_line).collect());
+    let advice = if sent == 0 {
+        String::new()
+    } else {
+        format!(". Send the rest with `tail -n +{first} FILE | relayer send --file -`")
+    };
+    anyhow!("{so_far}: {errors} ({status}){advice}")
 }
 
 fn summary(mut errors: Vec<String>) -> String {
