@@ -4,13 +4,13 @@ use std::{sync::LazyLock, time::Duration};
 
 use prometheus_client::metrics::{counter::Counter, family::Family, gauge::Gauge, histogram::Histogram};
 use relayer_shared::{
-    runtime::metrics::{Labels, durations, register},
+    runtime::metrics::{MessageFields, durations, register},
     store::JobKind,
 };
 
 pub struct Metrics {
-    attempts: Family<Labels<2>, Counter>,
-    answers: Family<Labels<1>, Histogram>,
+    attempts: Family<MessageFields<2>, Counter>,
+    answers: Family<MessageFields<1>, Histogram>,
     in_flight: Gauge,
     pub slots: Gauge,
 }

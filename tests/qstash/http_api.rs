@@ -84,6 +84,24 @@ async fn a_callback_has_its_own_options_and_callbacks() {
 }
 
 #[tokio::test]
+async fn a_schedule_id_never_replaces_a_schedule_of_the_same_name_and_a_queue_can_be_emptied_of_callbacks() {
+    let (Deployment { ann, system, .. }, target) = (&Deployment::start().await, Target::ok().await);
+    let own = system.api.with_token(super::TOKEN);
+    let id = own.relay(&target.url, &[("x-relayer-cron", "0 0 29 2 *"), ("x-relayer-name", "report")]).await;
+    let options = [("upstash-cron", "0 0 29 2 *"), ("upstash-schedule-id", "report")];
+    assert_eq!(ann.send("POST", &format!("schedules/{}", target.url), &options, "").await.ok()["scheduleId"], "report");
+    assert_eq!(own.get("/schedules/report").await.id(), id);
+    assert_ne!(own.get("/schedules/qstash:report").await.id(), id);
+
+    let callback = closed_url();
+    ann.publish(&target.url, &[("upstash-queue-name", "q"), ("upstash-callback", &callback)]).await;
+    own.lane_with("queue:q", "state", "retrying").await;
+    assert_eq!(ann.send("DELETE", "messages?queueName=q", &[], "").await.ok()["cancelled"], 1);
+    ann.publish(&target.url, &[("upstash-queue-name", "q")]).await;
+    target.gets(2).await;
+}
+
+#[tokio::test]
 async fn a_url_group_has_default_headers_and_a_bounded_fan_out() {
     let (Deployment { ann, .. }, target) = (&Deployment::start().await, Target::ok().await);
     let endpoints = |count| {

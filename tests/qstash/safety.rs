@@ -10,9 +10,11 @@ async fn a_token_in_the_query_reaches_no_log_history_or_target() {
     let (Deployment { ann, system, .. }, target) = (&Deployment::start().await, Target::always(Act::status(500)).await);
     let options =
         [("upstash-header-forward", "true"), ("upstash-retries", "0"), ("authorization", "Bearer senders-own")];
-    for query in
-        [format!("a=1&qstash_token={TOKEN}"), format!("qstash_token={TOKEN}&a=1"), format!("a=1?qstash_token={TOKEN}")]
-    {
+    for query in [
+        format!("a=1&qstash_token={TOKEN}"),
+        format!("qstash_token={TOKEN}&a=1"),
+        format!("a=1&upstash-label=own?qstash_token={TOKEN}"),
+    ] {
         system.api.send("POST", &format!("/v2/publish/{}/in?{query}", target.url), &options, "").await.ok();
     }
     let received = target.gets(3).await;
@@ -100,6 +102,7 @@ async fn a_bulk_action_that_is_not_understood_does_nothing() {
     let unclear = [
         ("?lable=a", ""),
         ("?label=", ""),
+        (&*format!("?qstash_token={TOKEN}?lable=a"), ""),
         ("?fromDate=today", ""),
         ("/", ""),
         ("", r#"{"ids":["a"]}"#),

@@ -133,3 +133,53 @@ async fn a_file_is_sent_in_batches_and_its_faults_are_named_by_line() {
         assert_contains(&output, cause);
     }
 }
+
+#[tokio::test]
+async fn the_last_item_with_a_name_wins_whatever_its_partition() {
+    let (redis, url) = (Redis::cluster(0, false).await, closed_url());
+    let (_listener, api) = redis.listener(&[]).await;
+    let item = |lane: usize| json!({"url": url, "headers": {"x-relayer-name": "n", "x-relayer-lane": lane}});
+    for last in 40..60 {
+        let answer = api.post("/batch", (0..=last).map(item).collect()).await.ok();
+        assert_eq!(api.get("/jobs/n").await.id(), ids(&answer)[last]);
+    }
+    assert_eq!(api.get("/status").await.ok()["backlog"], 1);
+}
+
+#[tokio::test]
+async fn a_cluster_that_has_lost_a_server_says_which_items_it_took_and_drops_none_as_a_duplicate() {
+    let (mut redis, url) = (Redis::cluster(0, false).await, closed_url());
+    let (_listener, api) = redis.listener(&[]).await;
+    for server in &redis.servers {
+        server.call::<()>(&["CONFIG", "SET", "cluster-require-full-coverage", "no"]);
+    }
+    let lacks_home = |server: &Server| server.try_call::<u8>(&["EXISTS", &redis.key("format")]).is_err();
+    let stopped = redis.servers.iter().position(lacks_home).unwrap();
+    redis.servers[stopped].process.kill();
+
+    let item = |lane: usize| json!({"url": url, "headers": {"x-relayer-lane": format!("flow:{lane}")}});
+    let reply = api.post("/batch", (0..40).map(item).collect()).await;
+    assert_contains(&reply.errors(503), "send only the others again");
+    let (taken, refused): (Vec<usize>, Vec<_>) = (0..40).partition(|lane| reply.json["ids"][lane].is_string());
+    assert!(!taken.is_empty() && !refused.is_empty());
+    for lane in taken {
+        api.get(&format!("/jobs/{}", text(&reply.json["ids"][lane]))).await.ok();
+        let named = json!({"url": url, "headers": {"x-relayer-lane": format!("flow:{lane}"), "x-relayer-name": "n"}});
+        let partly = api.post("/batch", json!([named, item(lane)])).await;
+        assert!(partly.status == 503 && partly.json["ids"][0].is_null(), "{}", partly.json);
+    }
+
+    let publish = async |id: usize, key: usize| {
+        let headers = [("upstash-deduplication-id", id.to_string()), ("upstash-flow-control-key", key.to_string())];
+        api.send("POST", &format!("/v2/publish/{url}"), &headers.each_ref().map(|(name, value)| (*name, &**value)), "")
+            .await
+            .status
+    };
+    let attempts = futures_util::future::join_all((0..40).map(|id| publish(id, refused[0]))).await;
+    assert_eq!(attempts, [503; 40]);
+    redis.servers[stopped].restart().await;
+    api.is_ready().await;
+    for id in 0..40 {
+        assert_eq!([publish(id, id).await, publish(id, id + 1).await], [200, 202]);
+    }
+}

@@ -158,6 +158,22 @@ async fn tickets_that_are_cancelled_deep_in_a_paused_lane_are_swept_out() {
 }
 
 #[tokio::test]
+async fn a_sweep_reaches_the_end_of_a_deep_lane_while_cancelling_goes_on() {
+    let (System { api, redis, .. }, url) = (&System::single().await, closed_url());
+    api.post("/lanes/deep/pause", json!({})).await.ok();
+    for _ in 0..45 {
+        api.post("/batch", json!(vec![json!({"url": url, "headers": {"x-relayer-lane": "deep"}}); 1000])).await.ok();
+    }
+    let named = [("x-relayer-lane", "deep"), ("x-relayer-name", "n")];
+    let first = api.relay(&url, &named).await;
+    until("the first replaced ticket is swept out", async || {
+        api.relay(&url, &named).await;
+        !redis.call::<bool>(&["SISMEMBER", &redis.key("cancelled"), &first])
+    })
+    .await;
+}
+
+#[tokio::test]
 async fn deleting_a_push_channel_cancels_its_retries_at_once_and_registering_it_again_ends_their_wait() {
     let (system, down, up) = (System::start().await, Target::always(Act::status(503)).await, Target::ok().await);
     let api = &system.api;

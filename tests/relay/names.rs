@@ -66,6 +66,7 @@ async fn names_belong_to_their_user_and_may_look_like_ids() {
         let (admins, anns) = (admin.relay(&closed_url(), &policies).await, ann.relay(&closed_url(), &policies).await);
         assert_eq!(admin.get(&format!("/jobs/{name}?owner=ann")).await.id(), anns);
         ann.get(&format!("/jobs/{name}?owner=admin")).await.errors(403);
+        assert_contains(&admin.command(&["jobs", "show", name, "--owner", "ann"]).await.1, &anns);
         assert_eq!(ann.delete(&format!("/jobs/{name}")).await.id(), anns);
         ann.get(&format!("/jobs/{name}")).await.errors(404);
         assert_eq!(admin.get(&format!("/jobs/{name}")).await.id(), admins);

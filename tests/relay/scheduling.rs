@@ -99,6 +99,14 @@ async fn a_schedule_shows_how_its_last_ten_runs_ended() {
 }
 
 #[tokio::test]
+async fn a_run_that_is_being_retried_shows_its_error() {
+    let System { api, .. } = &System::start().await;
+    let id = api.relay(&closed_url(), &[("x-relayer-cron", "* * * * * *"), ("x-relayer-retry", "1h")]).await;
+    let shows_it = async || api.command(&["schedules", "show", &id]).await.1.contains("ECONNREFUSED");
+    until("the error is shown", shows_it).await;
+}
+
+#[tokio::test]
 async fn exponential_waits_grow_up_to_their_cap_across_a_crash() {
     let (mut crew, target) = (Crew::own().await, Target::always(Act::HangUp).await);
     let id = crew

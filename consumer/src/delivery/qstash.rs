@@ -5,22 +5,22 @@ use relayer_shared::{
     codec::moment,
     model::{
         job::Job,
-        qstash::{Labels, signing::Signer},
+        qstash::{MessageFields, signing::Signer},
     },
     store::Ticket,
 };
 
 /// The listener has validated every value, so `None` means a corrupt record.
 pub fn add_headers(headers: &mut HeaderMap, ticket: &Ticket, job: &Job, signer: &Signer) -> Option<()> {
-    let labels = Labels::of(job)?;
-    let signature = signer.signature(labels.spelling_of(&job.url), &job.body, moment::now() / 1000);
+    let fields = MessageFields::of(job)?;
+    let signature = signer.signature(fields.spelling_of(&job.url), &job.body, moment::now() / 1000);
     headers.insert("upstash-signature", signature.try_into().ok()?);
     headers.insert("upstash-message-id", ticket.id.text(&mut [0; 36]).try_into().ok()?);
     headers.insert("upstash-retried", ticket.attempts.into());
     let optional = [
-        ("upstash-caller-ip", &labels.caller_ip),
-        ("upstash-topic-name", &labels.url_group),
-        ("upstash-schedule-id", &labels.schedule_id),
+        ("upstash-caller-ip", &fields.caller_ip),
+        ("upstash-topic-name", &fields.url_group),
+        ("upstash-schedule-id", &fields.schedule_id),
     ];
     for (name, value) in optional {
         if let Some(value) = value {

@@ -36,12 +36,12 @@ impl NewJob {
     }
 
     pub fn starting(mut self, start: Start) -> Self {
-        if let Some(labels) = self.job.policy.extras.as_mut().and_then(|extras| extras.qstash.as_mut()) {
-            labels.created_at = moment::now();
-            labels.not_before = match start {
-                Start::After(delay) => labels.created_at + delay.0 as i64,
+        if let Some(fields) = self.job.policy.extras.as_mut().and_then(|extras| extras.qstash.as_mut()) {
+            fields.created_at = moment::now();
+            fields.not_before = match start {
+                Start::After(delay) => fields.created_at + delay.0 as i64,
                 Start::NotBefore(time) => time,
-                _ => labels.created_at,
+                _ => fields.created_at,
             };
         }
         Self { start, ..self }

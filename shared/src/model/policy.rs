@@ -83,7 +83,7 @@ pub struct Extras {
     pub run_delay: Option<Millis>,
     /// Present if the job came through QStash's API. Its deliveries and callbacks then have QStash's form.
     #[serde(rename = "19", default, skip_serializing_if = "Option::is_none")]
-    pub qstash: Option<Box<qstash::Labels>>,
+    pub qstash: Option<Box<qstash::MessageFields>>,
 }
 
 /// How a callback is sent, where that differs from the usual way.
@@ -110,9 +110,6 @@ pub struct LaneLimits {
     pub is_ordered: Option<bool>,
     #[serde(rename = "4", default, skip_serializing_if = "Option::is_none")]
     pub window: Option<Window>,
-    /// The lane loses its concurrency limit or its window if that is not given here.
-    #[serde(rename = "5", default, skip_serializing_if = "std::ops::Not::not")]
-    pub is_complete: bool,
 }
 
 impl Policy {
@@ -139,7 +136,7 @@ impl Policy {
         let mut urls = vec![&mut self.callback, &mut self.error_callback];
         if let Some(extras) = self.extras.as_deref_mut() {
             urls.push(&mut extras.proxy);
-            urls.extend(extras.qstash.as_mut().map(|labels| &mut labels.given_url));
+            urls.extend(extras.qstash.as_mut().map(|fields| &mut fields.given_url));
             for options in extras.callback_options.iter_mut().chain(&mut extras.error_callback_options) {
                 options.headers = mask.headers(&options.headers);
                 options.policy.iter_mut().for_each(|policy| policy.mask(mask));

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use percent_encoding::percent_decode_str;
 use relayer_shared::model::target::{self, TargetUrl};
 
-use super::{options::PREFIX, query::is_token, values};
+use super::{options::PREFIX, query, values};
 use crate::http::call::Call;
 
 pub enum Destination {
@@ -44,13 +44,7 @@ impl Destination {
         {
             text = Cow::Owned(format!("{scheme}://{rest}"));
         }
-        // Someone who adds `?qstash_token=` to a URL that already has a query gets a second `?`.
-        let parameters = call.uri.query().into_iter().flat_map(|query| query.split('&'));
-        let without_token = parameters.map(|parameter| match parameter.rsplit_once('?') {
-            Some((own, added)) if is_token(added) => own,
-            _ => parameter,
-        });
-        let own: Vec<_> = without_token.filter(|parameter| !is_token(parameter) && !is_option(parameter)).collect();
+        let own: Vec<_> = query::parameters(call).filter(|parameter| !is_option(parameter)).collect();
         if !own.is_empty() && text.contains('/') {
             text = Cow::Owned(format!("{text}{}{}", if text.contains('?') { '&' } else { '?' }, own.join("&")));
         }

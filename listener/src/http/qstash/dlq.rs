@@ -16,7 +16,7 @@ use relayer_shared::{
 use serde_json::{Value, json};
 
 use super::{
-    message_view::{add_body, message},
+    message_view::{add_body, message, shown_bytes},
     messages::{CONCURRENT_IDS, is_callers},
     query::Query,
     values::{NamePath, done, json},
@@ -155,15 +155,20 @@ async fn list(call: Arc<Call>, _: Nothing, _: Nothing) -> Answer<Response> {
     let (app, mut search) = (&call.app, Search::new(&call, Query::of(&call))?);
     let limit = search.count.unwrap_or(search.ids.as_ref().map_or(DEFAULT_PAGE_SIZE, Vec::len)).min(MAX_PAGE_SIZE);
     let reservation = wait_for_memory(app.budget.reserve(6 * DeadPage::MAX_BYTES)).await?;
-    let (mut messages, mut bytes, mut pages) = (Vec::new(), 0, 0);
+    let (mut messages, mut bytes, mut pages, mut further_reservations) = (Vec::new(), 0, 0, Vec::new());
     while !search.is_over()
         && messages.len() < limit
         && (search.ids.is_some() || bytes < DeadPage::MAX_BYTES && pages < MAX_PAGES_SEARCHED)
     {
-        for letter in search.next(limit - messages.len()).await? {
-            bytes += letter.outcome.byte_len() + letter.job.as_ref().map_or(0, |job| job.body.len());
-            messages.extend(view(letter, &app.mask));
+        let letters = search.next(limit - messages.len()).await?;
+        let added: usize =
+            letters.iter().map(|letter| letter.outcome.byte_len() + letter.job.as_ref().map_or(0, shown_bytes)).sum();
+        bytes += added;
+        // An answer by ids has no cursor, and so cannot end early.
+        if bytes > 2 * DeadPage::MAX_BYTES {
+            further_reservations.push(wait_for_memory(app.budget.reserve(3 * added)).await?);
         }
+        messages.extend(letters.into_iter().filter_map(|letter| view(letter, &app.mask)));
         pages += 1;
     }
     Ok(Json::reserved(&with_cursor(json!({"messages": messages}), &search), Some(reservation)).response)

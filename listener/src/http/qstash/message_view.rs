@@ -5,7 +5,10 @@ use relayer_shared::model::{
     id::Id,
     job::Job,
     mask::Mask,
-    qstash::summary::{Summary, header_lists},
+    qstash::{
+        summary::{Summary, header_lists},
+        url_group::bytes_of_copy,
+    },
 };
 use serde_json::{Value, json};
 
@@ -22,6 +25,11 @@ pub fn message(id: Id, job: Job, body_bytes: usize, mask: &Mask) -> Option<Value
         add_body(&mut message, "body", &body, is_cut);
     }
     Some(message)
+}
+
+/// Estimates how much of an answer a job takes.
+pub fn shown_bytes(job: &Job) -> usize {
+    job.url.len() + bytes_of_copy(job) - job.body_len + job.body.len()
 }
 
 /// The SDKs do not agree on the names of some fields, so those are sent under both.

@@ -7,7 +7,7 @@ use relayer_shared::{
     model::{
         id::Id,
         job::{Job, WHOLE_BODY},
-        qstash::Labels,
+        qstash::MessageFields,
     },
     store::{Cancellation, Found, JobCursor, JobFilter, JobPage, RunNow},
 };
@@ -45,7 +45,7 @@ fn unknown() -> ApiError {
 
 /// Whether a job is a message of the caller's.
 pub fn is_callers(call: &Call, job: &Job) -> bool {
-    Labels::of(job).is_some() && call.user().is_ok_and(|user| user.name == job.owner)
+    MessageFields::of(job).is_some() && call.user().is_ok_and(|user| user.name == job.owner)
 }
 
 async fn find(call: &Call, id: Id) -> Answer<Option<Job>> {

@@ -13,7 +13,7 @@ use relayer_shared::{
         lane::Lane,
         new_job::{NewJob, Start},
         qstash::{
-            Labels, QUEUE_LANE,
+            MessageFields, QUEUE_LANE,
             url_group::{self, UrlGroup},
         },
         redaction::redacted,
@@ -75,10 +75,12 @@ impl Groups {
         Ok(Self(groups))
     }
 
-    /// The first group that a message names and that does not exist.
-    pub fn missing<'a>(&self, messages: &'a [Message]) -> Option<&'a str> {
-        messages.iter().find_map(|message| match &message.destination {
-            Destination::Group(name) if !self.0.contains_key(name) => Some(name.as_str()),
+    /// The position of the first message whose group does not exist, and its error.
+    pub fn missing(&self, messages: &[Message]) -> Option<(usize, String)> {
+        messages.iter().enumerate().find_map(|(index, message)| match &message.destination {
+            Destination::Group(name) if !self.0.contains_key(name) => {
+                Some((index, format!("there is no URL group named {name}; a URL starts with http:// or https://")))
+            }
             _ => None,
         })
     }
@@ -90,7 +92,7 @@ pub fn headers_of(call: &Call) -> Result<HeaderMap, String> {
     if query::token_in_query(call).is_none() && call.header(TOKEN).is_none() && call.bearer_token().is_some() {
         headers.remove(AUTHORIZATION);
     }
-    for (name, value) in url::form_urlencoded::parse(call.query().as_bytes()) {
+    for (name, value) in query::pairs(call) {
         if let Some(name) = name.parse::<HeaderName>().ok().filter(|name| name.as_str().starts_with(PREFIX)) {
             let value =
                 HeaderValue::from_bytes(value.as_bytes()).map_err(|_| format!("{name} has a control character"))?;
@@ -137,18 +139,20 @@ impl Message {
         if let Some(redaction) = extras.redaction.as_mut().filter(|_| redacts_body) {
             redaction.shown_body = Some(redacted(&self.body));
         }
-        (extras.name, extras.cron) = (schedule_id.filter(|_| cron.is_some()), cron);
-        let labels = extras.qstash.get_or_insert_default();
-        labels.caller_ip = call.peer_ip.map(|address| address.to_string());
-        let topic = labels.labels.first().cloned();
+        let schedule_id = schedule_id.filter(|_| cron.is_some());
+        extras.cron = cron;
+        let fields = extras.qstash.get_or_insert_default();
+        fields.schedule_id = schedule_id;
+        fields.caller_ip = call.peer_ip.map(|address| address.to_string());
+        let topic = fields.labels.first().cloned();
         let (url, lane) = match self.destination {
             Destination::Url(url, given) => {
                 let text = url.to_string();
-                labels.given_url = (given != text).then_some(given);
+                fields.given_url = (given != text).then_some(given);
                 (text, Lane::for_relay(&user.name, extras.lane.as_deref(), &url.origin))
             }
             Destination::Group(name) => {
-                let address = url_group::address_of(labels.url_group.insert(name));
+                let address = url_group::address_of(fields.url_group.insert(name));
                 let lane = Lane::named(&user.name, extras.lane.as_ref().unwrap_or(&address));
                 (address, lane)
             }
@@ -193,7 +197,8 @@ impl Prepared<'_> {
         let start = not_before.map(Start::NotBefore).or(delay.map(Start::After)).unwrap_or_default();
         let new_job = |job: Job, lane: Lane| {
             // Each endpoint of a group has its own key. The line breaks keep these keys apart from those in headers.
-            let endpoint = Labels::of(&job).and_then(|labels| labels.url_group.as_ref()).map_or("", |_| &job.url);
+            let endpoint =
+                MessageFields::of(&job).and_then(|fields| fields.url_group.as_ref()).map_or("", |_| &job.url);
             let key = |identity| {
                 IdempotencyKey::new(&job.owner, &format!("{identity}\n{endpoint}"), DEDUPLICATION_WINDOW, [])
             };

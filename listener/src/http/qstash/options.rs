@@ -13,7 +13,7 @@ use relayer_shared::{
         headers::{HOP_BY_HOP, Headers, RELAYER_PREFIX},
         name::{self, NameKind},
         policy::{CallbackOptions, Extras, LaneLimits, Policy},
-        qstash::{FLOW_LANE, Labels},
+        qstash::{FLOW_LANE, MessageFields},
         redaction::Redaction,
         statuses::Statuses,
         target,
@@ -160,7 +160,7 @@ impl<'a> Reader<'a> {
             calls_back_each_attempt: true,
             target_steers_retries: true,
             keeps_failed_response: true,
-            qstash: Some(Box::new(Labels { retry_delay: retries.delay, ..Labels::default() })),
+            qstash: Some(Box::new(MessageFields { retry_delay: retries.delay, ..MessageFields::default() })),
             ..Extras::default()
         };
         let policy = Policy {
@@ -203,8 +203,8 @@ impl<'a> Reader<'a> {
         own.given.retain(|(name, _)| !name.starts_with("callback-") && !name.starts_with("failure-callback-"));
         headers.extend(as_headers(own.given));
         options.headers = deliverable(&headers);
-        if let Some(labels) = options.policy.as_mut().and_then(|policy| policy.extras_mut().qstash.as_mut()) {
-            labels.given_url = (given_url != url).then_some(given_url);
+        if let Some(fields) = options.policy.as_mut().and_then(|policy| policy.extras_mut().qstash.as_mut()) {
+            fields.given_url = (given_url != url).then_some(given_url);
         }
         self.errors.append(&mut own.errors);
         self.errors.dedup();
@@ -244,7 +244,7 @@ fn lane_limits(text: &str) -> Result<LaneLimits, String> {
         }
     }
     let window = rate.map(|max_starts| Window { max_starts, period });
-    Ok(LaneLimits { concurrency, window, is_complete: true, ..LaneLimits::default() })
+    Ok(LaneLimits { concurrency, window, ..LaneLimits::default() })
 }
 
 fn labels(text: &str) -> Result<Vec<String>, String> {

@@ -6,8 +6,10 @@ use http::StatusCode;
 use relayer_shared::{
     model::{
         id::Id,
-        new_job::NewJob,
-        qstash::{Labels, url_group::MAX_FAN_OUT},
+        qstash::{
+            MessageFields,
+            url_group::{MAX_FAN_OUT, bytes_of_copy},
+        },
     },
     store::Submission,
 };
@@ -17,7 +19,7 @@ use serde_json::value::RawValue;
 use super::{
     destination::Destination,
     new_message::{Groups, Message, headers_of},
-    queues, url_groups,
+    queues,
     values::{self, NamePath, json},
 };
 use crate::{
@@ -105,7 +107,7 @@ async fn accept(
 ) -> Answer<Vec<Published>> {
     let user = call.user()?;
     let groups = Groups::named_in(call, &user, &messages).await?;
-    groups.missing(&messages).map_or(Ok(()), |name| Err(url_groups::unknown_destination(name)))?;
+    groups.missing(&messages).map_or(Ok(()), |(index, cause)| Err(ApiError::NotFound(locate(index, cause))))?;
 
     let (mut jobs, mut spans, mut queues, mut errors) = (Vec::new(), Vec::new(), BTreeSet::new(), Vec::new());
     let mut copied_bytes = 0;
@@ -116,7 +118,8 @@ async fn accept(
         });
         match made {
             Ok((is_for_group, made)) => {
-                copied_bytes += made[1..].iter().map(NewJob::rough_bytes).sum::<usize>();
+                copied_bytes +=
+                    made[1..].iter().map(|copy| copy.job.url.len() + bytes_of_copy(&copy.job)).sum::<usize>();
                 spans.push((is_for_group, jobs.len()..jobs.len() + made.len()));
                 jobs.extend(made);
             }
@@ -142,7 +145,7 @@ async fn accept(
 fn published(submission: &Submission, is_for_group: bool, span: Range<usize>) -> Option<Published> {
     let mut receipts = span.filter_map(|index| {
         let (job, accepted) = (&submission.jobs[index].job, submission.accepted[index]?);
-        let url = Labels::of(job)?.spelling_of(&job.url).to_owned();
+        let url = MessageFields::of(job)?.spelling_of(&job.url).to_owned();
         Some(Receipt { message_id: accepted.id, url, deduplicated: accepted.is_duplicate })
     });
     if is_for_group { Some(Published::ToGroup(receipts.collect())) } else { receipts.next().map(Published::One) }

@@ -18,9 +18,22 @@ const TOKEN_PARAMETER: &str = "qstash_token";
 const MAX_VALUES: usize = 10_000;
 
 /// Whether one `name=value` of a query is the token.
-pub fn is_token(parameter: &str) -> bool {
+fn is_token(parameter: &str) -> bool {
     let name = parameter.split('=').next().unwrap_or_default();
     percent_decode_str(name).decode_utf8_lossy().trim().eq_ignore_ascii_case(TOKEN_PARAMETER)
+}
+
+/// The query's parameters as they were written, without the token. Someone who adds `?qstash_token=` to a URL that
+/// already has a query gets a second `?`, so the token may be on either side of one.
+pub fn parameters(call: &Call) -> impl Iterator<Item = String> {
+    let parameters = call.uri.query().into_iter().flat_map(|query| query.split('&'));
+    let parts = parameters.map(|parameter| Vec::from_iter(parameter.split('?').filter(|part| !is_token(part))));
+    parts.filter(|parts| !parts.is_empty()).map(|parts| parts.join("?"))
+}
+
+/// The same parameters as decoded names and values.
+pub fn pairs(call: &Call) -> impl Iterator<Item = (String, String)> {
+    parameters(call).filter_map(|parameter| url::form_urlencoded::parse(parameter.as_bytes()).into_owned().next())
 }
 
 /// The token from the query, if it has one. A `+` stays as it is, since tokens are often base64 and pasted unencoded.
@@ -80,9 +93,7 @@ impl Query {
     }
 
     fn with_blanks(call: &Call) -> Self {
-        let parameters = call.query().split('&').filter(|parameter| !is_token(parameter));
-        let pairs = parameters.flat_map(|parameter| url::form_urlencoded::parse(parameter.as_bytes()));
-        let pairs = pairs.map(|(name, value)| (name.trim().to_owned(), value.trim().to_owned())).collect();
+        let pairs = pairs(call).map(|(name, value)| (name.trim().to_owned(), value.trim().to_owned())).collect();
         Self { pairs, asked: Vec::new(), errors: Vec::new(), empty_lists: Vec::new() }
     }
 

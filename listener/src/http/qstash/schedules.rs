@@ -1,4 +1,4 @@
-//! `/v2/schedules`. A schedule's id in this API is its name in the rest of Relayer.
+//! `/v2/schedules`.
 
 use std::sync::Arc;
 
@@ -11,7 +11,7 @@ use relayer_shared::{
         mask::Mask,
         name::NameKind,
         new_job::{NewJob, Start},
-        qstash::url_group,
+        qstash::{MessageFields, url_group},
     },
     store::{RunOutcome, Schedule, Submission},
 };
@@ -23,7 +23,7 @@ use super::{
     messages::is_callers,
     new_message::{Groups, Message, Prepared, headers_of},
     options::PREFIX,
-    queues, url_groups,
+    queues,
     values::{NamePath, done, json},
 };
 use crate::http::{
@@ -64,7 +64,7 @@ async fn create(call: Arc<Call>, _: Nothing, _: Nothing) -> Answer<Response> {
         body: call.read_body().await?,
     }];
     let groups = Groups::named_in(&call, &user, &messages).await?;
-    groups.missing(&messages).map_or(Ok(()), |name| Err(url_groups::unknown_destination(name)))?;
+    groups.missing(&messages).map_or(Ok(()), |(_, cause)| Err(ApiError::NotFound(cause)))?;
     let [message] = messages;
     let mut prepared = message.prepare((&call, &user, "/v2/schedules"), &groups).map_err(ApiError::Invalid)?;
     let queue = prepared.queue.take();
@@ -72,7 +72,7 @@ async fn create(call: Arc<Call>, _: Nothing, _: Nothing) -> Answer<Response> {
     if let Some(queue) = queue {
         queues::create_if_new(&call, &user, &queue).await?;
     }
-    let answer = json!({"scheduleId": schedule.job.policy.extras().name});
+    let answer = json!({"scheduleId": MessageFields::of(&schedule.job).map(|fields| &fields.schedule_id)});
     submit(&call, &user, &mut Submission::new([schedule])).await?;
     json(&answer)
 }
@@ -87,10 +87,15 @@ fn new_schedule(call: &Call, Prepared { mut job, lane, group, timing, .. }: Prep
         cron.next_after(after).ok_or_else(|| format!("invalid cron value {}: it never ticks", cron.pattern))?;
     // The jobs of a tick must all be in the schedule's partition, so those for a group's endpoints share one lane.
     (extras.lane, extras.run_delay) = (extras.lane.take().or(address), timing.delay);
-    let name = extras.name.get_or_insert_with(|| format!("scd_{}", random_token())).clone();
-    extras.qstash.get_or_insert_default().schedule_id = Some(name);
+    let schedule_id = &mut extras.qstash.get_or_insert_default().schedule_id;
+    extras.name = Some(name_of(schedule_id.get_or_insert_with(|| format!("scd_{}", random_token()))));
     let start = Start::Schedule { first_tick, given_start: timing.not_before.unwrap_or(0) };
     Ok(NewJob::new(Id::new(call.app.store.partitions().of_lane(&lane)), lane, job).starting(start))
+}
+
+/// A schedule's name in the rest of Relayer. The prefix keeps an app from replacing a schedule that it cannot see.
+fn name_of(schedule_id: &str) -> String {
+    format!("qstash:{schedule_id}")
 }
 
 fn unknown() -> ApiError {
@@ -99,7 +104,10 @@ fn unknown() -> ApiError {
 
 async fn find(call: &Call, path: &NamePath) -> Answer<Schedule> {
     let store = &call.app.store;
-    let id = store.id_named(&call.user()?.name, NameKind::Schedule, path.name.trim()).await?.ok_or_else(unknown)?;
+    let id = store
+        .id_named(&call.user()?.name, NameKind::Schedule, &name_of(path.name.trim()))
+        .await?
+        .ok_or_else(unknown)?;
     store.schedule(id, PREVIEW_BYTES).await?.filter(|schedule| is_callers(call, &schedule.job)).ok_or_else(unknown)
 }
 
@@ -113,10 +121,13 @@ async fn show(call: Arc<Call>, path: NamePath, _: Nothing) -> Answer<Response> {
 async fn list(call: Arc<Call>, _: Nothing, _: Nothing) -> Answer<Response> {
     let (app, user) = (&call.app, call.user()?);
     let reservation = wait_for_memory(app.budget.reserve(4 * MAX_LISTED_BODY_BYTES)).await?;
-    let (mut views, mut skipped, mut body_bytes) = (Vec::new(), 0, 0);
+    let (mut views, mut skipped, mut body_bytes, mut further_reservations) = (Vec::new(), 0, 0, Vec::new());
     loop {
         let (page, has_more) = app.store.schedules(Some(&user.name), skipped, PAGE_SIZE).await?;
         skipped += page.len().max(1);
+        let other_bytes =
+            page.iter().map(|schedule| message_view::shown_bytes(&schedule.job) - schedule.job.body.len());
+        further_reservations.push(wait_for_memory(app.budget.reserve(3 * other_bytes.sum::<usize>())).await?);
         for schedule in page {
             body_bytes += schedule.job.body.len();
             views.extend(view(schedule, if body_bytes < MAX_LISTED_BODY_BYTES { PREVIEW_BYTES } else { 0 }, &app.mask));

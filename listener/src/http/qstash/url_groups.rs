@@ -75,10 +75,6 @@ fn unknown() -> ApiError {
     ApiError::NotFound("URL group not found".to_owned())
 }
 
-pub fn unknown_destination(name: &str) -> ApiError {
-    ApiError::NotFound(format!("there is no URL group named {name}; a URL starts with http:// or https://"))
-}
-
 /// Reads the only field of the call's body.
 async fn read_field<T>(
     call: &Call,

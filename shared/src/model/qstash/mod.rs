@@ -1,4 +1,4 @@
-//! What is particular to jobs that come through QStash's API: how they are labelled, signed, reported and found.
+//! What is particular to jobs that come through QStash's API: how they are shown, signed, reported and found.
 //! Their retries, limits and callbacks are ordinary policies, which the listener's `http/qstash` sets.
 
 pub mod callback;
@@ -20,7 +20,7 @@ pub const FLOW_LANE: &str = "flow:";
 /// This type is stored in Redis; `codec/record.rs` says how to change it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Labels {
+pub struct MessageFields {
     /// The URL as the caller spelled it, if the job's differs. Receivers compare it with the one in the signature.
     #[serde(rename = "1", skip_serializing_if = "Option::is_none")]
     pub given_url: Option<String>,
@@ -44,12 +44,12 @@ pub struct Labels {
     pub retry_delay: Option<String>,
 }
 
-impl Labels {
+impl MessageFields {
     pub fn of(job: &Job) -> Option<&Self> {
         job.policy.extras().qstash.as_deref()
     }
 
-    /// `url` is where the job with these labels is delivered.
+    /// `url` is where the job with these fields is delivered.
     pub fn spelling_of<'a>(&'a self, url: &'a str) -> &'a str {
         self.given_url.as_deref().unwrap_or(url)
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::{FLOW_LANE, Labels, QUEUE_LANE};
+use super::{FLOW_LANE, MessageFields, QUEUE_LANE};
 use crate::model::{headers::Headers, job::Job, policy::CallbackOptions};
 
 pub type HeaderLists = BTreeMap<String, Vec<String>>;
@@ -58,40 +58,43 @@ pub struct Summary {
 impl Summary {
     /// Returns `None` for a job that did not come through QStash's API. Mask the job first if this is to be shown.
     pub fn of(job: &Job) -> Option<Self> {
-        let (labels, extras) = (Labels::of(job)?, job.policy.extras());
-        let lane_after = |prefix| Some(extras.lane.as_ref()?.strip_prefix(prefix)?.to_owned());
+        let (fields, extras) = (MessageFields::of(job)?, job.policy.extras());
+        // A callback that runs in its message's queue belongs to that queue.
+        let lane =
+            &job.parent().filter(|parent| parent.has_same_lane).map_or(job, |parent| &parent.job).policy.extras().lane;
+        let lane_after = |prefix| Some(lane.as_ref()?.strip_prefix(prefix)?.to_owned());
         let [(callback, callback_header), (failure_callback, failure_callback_header)] =
             job.policy.callbacks().map(|callback| callback.map(describe_callback).unwrap_or_default());
         Some(Self {
-            url: labels.spelling_of(&job.url).to_owned(),
+            url: fields.spelling_of(&job.url).to_owned(),
             method: job.method.clone(),
             max_retries: job.policy.retry.count(),
-            not_before: labels.not_before,
-            created_at: labels.created_at,
+            not_before: fields.not_before,
+            created_at: fields.created_at,
             timeout: job.policy.timeout.0 as i64,
-            topic_name: labels.url_group.clone(),
-            endpoint_name: labels.endpoint.clone(),
+            topic_name: fields.url_group.clone(),
+            endpoint_name: fields.endpoint.clone(),
             queue_name: lane_after(QUEUE_LANE),
-            schedule_id: labels.schedule_id.clone(),
+            schedule_id: fields.schedule_id.clone(),
             callback,
             failure_callback,
             callback_header,
             failure_callback_header,
-            caller_ip: labels.caller_ip.clone(),
-            label: labels.labels.first().cloned(),
-            labels: labels.labels.clone(),
+            caller_ip: fields.caller_ip.clone(),
+            label: fields.labels.first().cloned(),
+            labels: fields.labels.clone(),
             flow_control_key: lane_after(FLOW_LANE),
             parallelism: extras.lane_limits.concurrency,
             rate: extras.lane_limits.window.map(|window| window.max_starts),
             period: extras.lane_limits.window.map(|window| window.period.0.div_ceil(1000) as i64),
-            retry_delay_expression: labels.retry_delay.clone(),
+            retry_delay_expression: fields.retry_delay.clone(),
         })
     }
 }
 
 fn describe_callback((url, options): (&str, Option<&CallbackOptions>)) -> (Option<String>, HeaderLists) {
-    let labels = options.and_then(|options| options.policy.as_ref()?.extras().qstash.as_deref());
-    let url = labels.map_or(url, |labels| labels.spelling_of(url));
+    let fields = options.and_then(|options| options.policy.as_ref()?.extras().qstash.as_deref());
+    let url = fields.map_or(url, |fields| fields.spelling_of(url));
     (Some(url.to_owned()), options.map(|options| header_lists(&options.headers)).unwrap_or_default())
 }
 

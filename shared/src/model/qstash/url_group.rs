@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Labels;
+use super::MessageFields;
 use crate::{
     codec::units::Size,
     model::{headers::Headers, job::Job},
@@ -37,12 +37,17 @@ pub struct Endpoint {
 
 /// The group that a schedule is for, or that a message is for before it has been copied for each endpoint.
 pub fn addressed_by(job: &Job) -> Option<&str> {
-    Labels::of(job)?.url_group.as_deref().filter(|_| !job.url.starts_with("http"))
+    MessageFields::of(job)?.url_group.as_deref().filter(|_| !job.url.starts_with("http"))
 }
 
 /// What such a job has in place of a URL.
 pub fn address_of(name: &str) -> String {
     format!("group:{name}")
+}
+
+/// Estimates the size of one copy's record. The policy counts too, since callbacks' headers may make it large.
+pub fn bytes_of_copy(job: &Job) -> usize {
+    job.body_len + job.headers.byte_len() + rmp_serde::to_vec(&job.policy).map_or(0, |policy| policy.len())
 }
 
 impl UrlGroup {
@@ -52,13 +57,13 @@ impl UrlGroup {
         if count == 0 {
             return Err(format!("the URL group {name} has no endpoints"));
         }
-        if count * (job.body_len + job.headers.byte_len()) > MAX_FAN_OUT.0 {
+        if count * bytes_of_copy(job) > MAX_FAN_OUT.0 {
             return Err(format!("a copy for each of the {count} endpoints of {name} would take over {MAX_FAN_OUT}"));
         }
         let copy = |endpoint: &Endpoint| {
             let mut job = Job { url: endpoint.url.clone(), ..job.clone() };
-            let labels = job.policy.extras_mut().qstash.get_or_insert_default();
-            (labels.endpoint, labels.given_url) = (endpoint.name.clone(), Some(endpoint.given_url.clone()));
+            let fields = job.policy.extras_mut().qstash.get_or_insert_default();
+            (fields.endpoint, fields.given_url) = (endpoint.name.clone(), Some(endpoint.given_url.clone()));
             job
         };
         Ok(self.endpoints.iter().map(copy).collect())

@@ -122,7 +122,6 @@ impl LaneStatus {
                 rate: rate(fields.interval_us),
                 is_ordered: Some(fields.is_ordered),
                 window: fields.window.map(|window| Window { max_starts: window.max_starts, period: window.period_ms }),
-                is_complete: false,
             },
             window: fields.window,
             is_concurrency_pinned: fields.is_limit_pinned,

@@ -2,7 +2,6 @@
 -- @include names/include/names.lua
 -- @include names/include/replace.lua
 -- @include queue/include/cancel.lua
--- @include schedules/include/schedules.lua
 -- @include usage/include/ledger.lua
 
 local cancellation = { event = payloads[request.cancellation.event], result_ttl_ms = request.cancellation.result_ttl_ms }
@@ -10,12 +9,7 @@ local found = {}
 for index, name in ipairs(request.names) do
   local entry = names.entry_of(name.field)
   found[index] = { was_replaced = false, newer_version = entry and entry.version > name.version and entry.version or nil }
-  if entry and entry.version < name.version then
-    found[index].was_paused = redis.call('HEXISTS', keys.paused_schedules, entry.id) == 1
-    found[index].was_replaced = replace_holder(name.field, entry, cancellation)
-  elseif entry and name.is_paused then
-    schedules.pause(entry.id)
-  end
+  if entry and entry.version < name.version then found[index].was_replaced = replace_holder(name.field, entry, cancellation) end
 end
 for _, name in ipairs(request.confirmed) do redis.call('ZREM', keys.unconfirmed_names, whole(name.version) .. ' ' .. name.field) end
 write_cancelled_jobs()

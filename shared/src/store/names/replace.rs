@@ -9,11 +9,11 @@ use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    model::id::Partition,
+    model::{id::Partition, name::NameKind, new_job::NewJob},
     store::{
         Store, StoreError,
         queue::cancel::CancellationFields,
-        redis::script::{Payloads, is_false, script},
+        redis::script::{Payloads, script},
     },
 };
 
@@ -23,8 +23,13 @@ pub const REPLACED: &str = "replaced by a newer job of the same name";
 pub struct VersionedName {
     pub field: String,
     pub version: u64,
-    /// The schedule that had the name in another partition was paused, so the new one must be too.
-    #[serde(default, skip_serializing_if = "is_false")]
+}
+
+/// What a new job's partition must know of its name, when there are several partitions.
+#[derive(Clone, Copy)]
+pub struct NameUse {
+    pub version: u64,
+    /// The schedule that has the name in another partition is paused, so the new one must be too.
     pub is_paused: bool,
 }
 
@@ -56,8 +61,6 @@ struct ReplaceReply {
 #[derive(Deserialize)]
 struct Found {
     was_replaced: bool,
-    #[serde(default)]
-    was_paused: bool,
     newer_version: Option<u64>,
 }
 
@@ -74,9 +77,19 @@ struct ReadUnconfirmedReply {
 script!("names/unconfirmed.lua": ReadUnconfirmed => ReadUnconfirmedReply);
 
 impl Store {
-    /// Returns the first of `count` versions that follow each other.
-    pub(in crate::store) async fn take_name_versions(&self, count: usize) -> Result<u64, StoreError> {
-        Ok(self.home().run(&TakeVersions { count }).await?.first)
+    /// Returns one entry for each job. The versions rise in the order of the jobs.
+    pub(in crate::store) async fn prepare_names(&self, jobs: &[NewJob]) -> Result<Vec<NameUse>, StoreError> {
+        let (first, mut uses) = (self.home().run(&TakeVersions { count: jobs.len() }).await?.first, Vec::new());
+        for (new, version) in jobs.iter().zip(first..) {
+            let holder = match &new.job.policy.extras().name {
+                Some(name) if new.is_schedule() => self.holder_of(&new.job.owner, NameKind::Schedule, name).await?,
+                _ => None,
+            };
+            let is_paused =
+                holder.is_some_and(|holder| holder.is_paused && holder.id.partition() != new.id.partition());
+            uses.push(NameUse { version, is_paused });
+        }
+        Ok(uses)
     }
 
     /// Tells the other partitions of names that `partition` has stored. Returns, for each name, whether it replaced
@@ -92,7 +105,6 @@ impl Store {
         for reply in replies {
             for (index, found) in reply?.into_iter().enumerate() {
                 has_replaced[index] |= found.was_replaced;
-                winners[index].is_paused |= found.was_paused;
                 winners[index].version = winners[index].version.max(found.newer_version.unwrap_or(0));
             }
         }

@@ -15,7 +15,7 @@ use crate::{
         events::add::PENDING,
         names::{
             field_of,
-            replace::{REPLACED, VersionedName},
+            replace::{NameUse, REPLACED, VersionedName},
         },
         redis::{
             batches::BatchId,
@@ -63,6 +63,8 @@ struct Name {
     field: String,
     /// Absent when there is only one partition.
     version: Option<u64>,
+    #[serde(skip_serializing_if = "is_false")]
+    is_paused: bool,
     /// For a schedule: all that decides when it ticks.
     timing: Option<String>,
 }
@@ -103,7 +105,7 @@ script!("queue/enqueue.lua": Enqueue<'_> => EnqueueReply, waits_for_replicas);
 script!("queue/enqueue_named.lua": EnqueueNamed<'_> => EnqueueReply, waits_for_replicas);
 
 impl Name {
-    fn of(index: usize, new: &NewJob) -> Option<Self> {
+    fn of(index: usize, new: &NewJob, name_use: Option<NameUse>) -> Option<Self> {
         let extras = new.job.policy.extras();
         let name = extras.name.as_ref()?;
         let (kind, timing) = match (new.start, &extras.cron) {
@@ -112,7 +114,8 @@ impl Name {
             }
             _ => (NameKind::Job, None),
         };
-        Some(Self { index, field: field_of(&new.job.owner, kind, name), version: None, timing })
+        let (version, is_paused) = (name_use.map(|name| name.version), name_use.is_some_and(|name| name.is_paused));
+        Some(Self { index, field: field_of(&new.job.owner, kind, name), version, is_paused, timing })
     }
 }
 
@@ -120,7 +123,7 @@ impl Store {
     pub(super) async fn enqueue(
         &self,
         (partition, batch): (Partition, BatchId<'_>),
-        jobs: &[&NewJob],
+        jobs: &[(&NewJob, Option<NameUse>)],
         group_sizes: &[usize],
     ) -> Result<EnqueueReply, StoreError> {
         let (client, mut payloads, mut names) = (self.client(partition), Payloads::default(), Vec::new());
@@ -130,13 +133,13 @@ impl Store {
             jobs: Vec::with_capacity(jobs.len()),
             group_sizes,
             conditions: Vec::new(),
-            byte_limits: self.byte_limits(partition, jobs.iter().map(|new| &*new.job.owner).collect()).await,
+            byte_limits: self.byte_limits(partition, jobs.iter().map(|(new, _)| &*new.job.owner).collect()).await,
         };
-        for (index, job) in jobs.iter().enumerate() {
+        for (index, (job, name_use)) in jobs.iter().enumerate() {
             let (idempotency_key, is_key_only) = (job.idempotency_key.as_ref(), job.id.partition() != partition);
             let first_tick_ms =
                 if let Start::Schedule { first_tick, .. } = job.start { Some(first_tick) } else { None };
-            let name = Name::of(index, job).filter(|_| !is_key_only);
+            let name = Name::of(index, job, *name_use).filter(|_| !is_key_only);
             if idempotency_key.is_some() || first_tick_ms.is_some() || name.is_some() {
                 request.conditions.push(Conditions { index, idempotency_key, is_key_only, first_tick_ms });
             }
@@ -159,20 +162,15 @@ impl Store {
         &self,
         partition: Partition,
         enqueue: Enqueue<'_>,
-        mut names: Vec<Name>,
+        names: Vec<Name>,
         mut payloads: Payloads,
     ) -> Result<EnqueueReply, StoreError> {
-        if self.partitions().count > 1 {
-            let first = self.take_name_versions(names.len()).await?;
-            names.iter_mut().zip(first..).for_each(|(name, version)| name.version = Some(version));
-        }
         let request = EnqueueNamed { enqueue, names: &names, cancellation: self.cancellation(REPLACED, &mut payloads) };
         let (mut reply, _) = self.client(partition).run_with(&request, &payloads).await?;
         for note in reply.notes.iter_mut().filter(|note| !note.is_duplicate) {
             let name = names.binary_search_by_key(&note.index, |name| name.index).ok().map(|at| &names[at]);
-            note.unconfirmed = name.and_then(|name| {
-                Some(VersionedName { version: name.version?, field: name.field.clone(), is_paused: false })
-            });
+            note.unconfirmed =
+                name.and_then(|name| Some(VersionedName { version: name.version?, field: name.field.clone() }));
         }
         Ok(reply)
     }

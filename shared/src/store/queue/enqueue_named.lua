@@ -6,6 +6,7 @@
 -- @include queue/include/accept.lua
 -- @include queue/include/cancel.lua
 -- @include redis/include/repeats.lua
+-- @include schedules/include/schedules.lua
 -- @include usage/include/ledger.lua
 
 local batch = request.enqueue
@@ -39,6 +40,7 @@ local function give_name(job, name)
   entry.ticket = not name.timing and job.ticket .. ' ' .. job.lane or nil
   redis.call('HSET', keys.names, name.field, cmsgpack.pack(entry))
   redis.call('HSET', keys.names_by_id, job.id, name.field)
+  if name.is_paused then schedules.pause(job.id) end
   if name.version then redis.call('ZADD', keys.unconfirmed_names, whole(now_ms), whole(name.version) .. ' ' .. name.field) end
   return has_replaced
 end

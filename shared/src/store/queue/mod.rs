@@ -17,5 +17,6 @@ pub mod role;
 pub mod run_now;
 pub mod settle;
 pub mod settlement;
+pub mod submission;
 pub mod ticket;
 pub mod walk;

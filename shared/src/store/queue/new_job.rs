@@ -38,8 +38,7 @@ pub struct JobFields {
     result_labels: Option<Payload>,
 }
 
-/// The lane limits that the caller asks for. The field names match those of the lane's control hash, and a limit of
-/// zero is removed.
+/// The lane limits that the caller asks for. The field names match those of the lane's control hash.
 #[derive(Serialize)]
 struct CallerLimits {
     limit: Option<u32>,
@@ -51,12 +50,11 @@ struct CallerLimits {
 
 impl CallerLimits {
     fn new(limits: LaneLimits) -> Self {
-        let if_absent = limits.is_complete.then_some(0);
         Self {
-            limit: limits.concurrency.or(if_absent),
+            limit: limits.concurrency,
             interval: limits.rate.map(|rate| rate.interval_micros),
             is_ordered: limits.is_ordered.map(u8::from),
-            window_max: limits.window.map(|window| window.max_starts).or(if_absent),
+            window_max: limits.window.map(|window| window.max_starts),
             window_ms: limits.window.map(|window| window.period),
         }
     }

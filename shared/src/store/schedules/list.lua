@@ -15,12 +15,14 @@ local schedules, bytes = {}, 0
 while #schedules < math.min(request.max_schedules, #found) and bytes < request.max_bytes do
   local id = string.sub(found[#schedules + 1], -36)
   local record = preview(key_for.schedule(id), request.preview_bytes)
+  local runs = schedule_runs.read(id)
+  for _, run in ipairs(runs) do run.error = run.error or not run.outcome and redis.call('HGET', keys.last_errors, run.id) or nil end
   bytes = bytes + #record
   schedules[#schedules + 1] = {
     id = id,
     next_tick_ms = tonumber(redis.call('ZSCORE', keys.schedules, id)) or 0,
     is_paused = redis.call('HEXISTS', keys.paused_schedules, id) == 1,
-    runs = schedule_runs.read(id),
+    runs = runs,
     preview = attach(record),
   }
 end

@@ -37,6 +37,7 @@ pub struct Run {
     pub time_ms: Option<i64>,
     /// Absent while the job is unfinished.
     pub outcome: Option<RunOutcome>,
+    /// Why the job failed or was rejected, or the error of its last attempt if it is being retried.
     pub error: Option<String>,
 }
 

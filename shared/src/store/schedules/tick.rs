@@ -128,7 +128,8 @@ impl Store {
             let is_suspended = job.mode == Mode::Shared
                 && self.suspension_reason(|users| users.check_relay(&job.owner, job.mode)).await?.is_some();
             owners.push(job.owner.clone());
-            let runs = if is_suspended { Vec::new() } else { self.runs_of(schedule).await? };
+            // A schedule whose URL group cannot be read stays due, and must not hold up the others.
+            let Ok(runs) = (if is_suspended { Ok(Vec::new()) } else { self.runs_of(schedule).await }) else { continue };
             let jobs = runs.iter().map(|run| JobFields::new(run, &mut payloads)).collect();
             schedules.push(ScheduleTick { id, tick, jobs });
             // The other schedules stay due for the next call.

@@ -3,9 +3,14 @@
 -- reaching it, and a sweep removes it from a lane that is not moving.
 local SWEEP_TICKETS = 2000
 
+-- A sweep that is under way goes on, or steady cancelling would keep it from ever reaching the end of a long list. Its
+-- position is made negative instead, which asks for another pass after this one.
 local function request_sweep(lane)
   for _, list in ipairs({ held_back_key(lane), lane_key(lane) }) do
-    if redis.call('EXISTS', list) == 1 then redis.call('HSET', keys.sweeps, string.sub(list, #prefix + 1), 0) end
+    local name = string.sub(list, #prefix + 1)
+    if redis.call('EXISTS', list) == 1 then
+      redis.call('HSET', keys.sweeps, name, whole(-math.abs(redis.call('HGET', keys.sweeps, name) or 0)))
+    end
   end
 end
 

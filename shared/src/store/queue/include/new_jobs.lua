@@ -32,13 +32,7 @@ end
 -- Writes the limits that a caller asked for. With `HSETNX` as the command, limits that the lane already has are kept.
 local function apply_lane_limits(lane, limits, command)
   if limits.is_ordered == 0 and command == 'HSET' then end_hold(lane) end
-  for field, value in pairs(limits) do
-    if value > 0 or field == 'is_ordered' then
-      redis.call(command, control_key(lane), field, whole(value))
-    elseif command == 'HSET' then
-      redis.call('HDEL', control_key(lane), field)
-    end
-  end
+  for field, value in pairs(limits) do redis.call(command, control_key(lane), field, whole(value)) end
   mark_ready_if_waiting(lane)
 end
 
