@@ -81,6 +81,11 @@ impl Client {
         self.ask(self.request(method, path, query).await?, Duration::ZERO).await
     }
 
+    pub async fn call_with(&self, method: Method, path: &[&str], body: &Value) -> anyhow::Result<Value> {
+        let request = self.request(method, path, &[]).await?.header("content-type", "application/json");
+        self.ask(request.body(body.to_string()), Duration::ZERO).await
+    }
+
     /// Sends a request and reads its JSON answer. `wait` is how long the request asks the listener to wait, and is
     /// added to the timeout.
     pub async fn ask(&self, request: RequestBuilder, wait: Duration) -> anyhow::Result<Value> {

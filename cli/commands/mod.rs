@@ -21,3 +21,4 @@ pub mod status;
 pub mod tail;
 pub mod up;
 pub mod usage;
+pub mod users;

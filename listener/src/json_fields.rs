@@ -2,7 +2,7 @@
 
 use std::{borrow::Cow, fmt};
 
-use relayer_shared::codec::suggest::likely_meant;
+use relayer_shared::codec::{suggest::likely_meant, units::Size};
 use serde::{
     Deserialize, Deserializer,
     de::{MapAccess, Visitor},
@@ -27,6 +27,16 @@ pub fn document(body: &[u8]) -> Result<&RawValue, String> {
 }
 
 impl<'a> Fields<'a> {
+    /// The fields of a body that holds settings, and so is small. An empty body has no fields.
+    pub fn of_settings(body: &'a [u8]) -> Result<Self, Vec<String>> {
+        const MAX_SIZE: Size = Size::kib(32);
+        if body.len() > MAX_SIZE.0 {
+            return Err(vec![format!("these settings may take at most {MAX_SIZE}")]);
+        }
+        let body = if body.trim_ascii().is_empty() { b"{}" } else { body };
+        document(body).and_then(|object| Self::of(object, "")).map_err(|error| vec![error])
+    }
+
     pub fn of(object: &'a RawValue, path: &'static str) -> Result<Self, String> {
         let what = if path.is_empty() { "the body" } else { path.trim_end_matches('.') };
         let given = Entries::read(object, MAX_FIELDS)
@@ -77,6 +87,11 @@ impl<'a> Fields<'a> {
         self.given.iter().any(|(given, value)| is_named(given, name) && !is_blank(value))
     }
 
+    /// Returns what was read, unless [`Self::finish`] finds errors.
+    pub fn finish_with<T>(self, value: T) -> Result<T, Vec<String>> {
+        Some(self.finish()).filter(|errors| !errors.is_empty()).map_or(Ok(value), Err)
+    }
+
     /// Returns all the errors. Any field that was never read is an error too, since a mistyped name would otherwise be
     /// silently ignored.
     pub fn finish(mut self) -> Vec<String> {
@@ -109,6 +124,10 @@ pub fn parsed<T: std::str::FromStr<Err: fmt::Display>>(value: &RawValue) -> Resu
 
 pub fn scalar(value: &RawValue) -> Result<String, String> {
     if value.get().starts_with(['"', '[', '{']) { text(value) } else { Ok(value.get().to_owned()) }
+}
+
+pub fn boolean(value: &RawValue) -> Result<bool, String> {
+    scalar(value)?.trim().to_lowercase().parse().map_err(|_| "expected true or false".to_owned())
 }
 
 /// Parses a list. A value that is not a list is treated as a list of one item.

@@ -33,7 +33,7 @@ use self::{
     settings::Protocol,
 };
 pub use self::{
-    auth::{access::Access, users::UserEntry},
+    auth::{access::Access, entry::UserEntry},
     settings::Settings,
 };
 
@@ -90,8 +90,10 @@ impl Listener {
             Store::open(shared, &[Wakeup::Ended, Wakeup::ChannelEvents, Wakeup::ChannelRoom], handlers.registrations())
                 .await?;
         history.iter().for_each(|database| store.use_overflow(database.overflow()));
+        self.access.users.use_accounts(&store);
         let announcing =
             AbortOnDropHandle::new(tokio::spawn(Announcer::start(store.clone(), self.access.clone()).await.run()));
+        let revoking = AbortOnDropHandle::new(tokio::spawn(self.access.clone().revoke_outdated_accounts()));
         for (protocol, port) in &self.ports[1..] {
             tracing::info!(address = port.name, "serving {protocol:?}");
         }
@@ -130,7 +132,7 @@ impl Listener {
             // Save the resource values that were written in the last moments. If Redis is unavailable, a consumer saves
             // them later, unless Redis has lost them from its memory.
             let _ = app.store.save_values().await;
-            drop(announcing);
+            drop((announcing, revoking));
             Ok(())
         })
     }

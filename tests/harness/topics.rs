@@ -48,6 +48,17 @@ impl Api {
         self.send("POST", path, &[], body.to_string()).await
     }
 
+    pub async fn put(&self, path: &str, body: Value) -> Reply {
+        self.send("PUT", path, &[], body.to_string()).await
+    }
+
+    /// Makes a user and a token for them, as an admin. Returns the API as that user calls it.
+    pub async fn sign_up(&self, name: &str, settings: Value) -> Self {
+        let reply = self.put(&format!("/users/{name}"), settings).await;
+        assert_eq!(reply.status, 201, "{}", reply.json);
+        self.with_token(super::text(&self.post(&format!("/users/{name}/tokens"), json!({})).await.ok()["token"]))
+    }
+
     pub async fn delete(&self, path: &str) -> Reply {
         self.send("DELETE", path, &[], "").await
     }

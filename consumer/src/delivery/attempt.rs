@@ -61,7 +61,7 @@ impl Worker {
             job.signer.is_admin && (job.mode == Mode::Local || self.store.directory().is_admin(&job.owner, job.mode));
         let is_signed = job.policy.extras().is_signed || !matches!(job.source, Source::Relay { .. });
         let keys = match channel_keys {
-            [] if is_signed => self.keyring.keys_of(&job.owner, job.signer.is_admin),
+            [] if is_signed => self.keys_of_owner(job),
             keys => keys.to_vec(),
         };
         if is_signed && job.signer.has_keys && keys.is_empty() {
@@ -88,6 +88,14 @@ impl Worker {
         }
         METRICS.note_answer(answer.as_ref().ok().map(|answer| answer.response.status), began.elapsed());
         answer
+    }
+
+    fn keys_of_owner(&self, job: &Job) -> Vec<SigningKey> {
+        let of_account =
+            self.store.directory().account(&job.owner).map(|named| named.account.profile.signing_keys.clone());
+        of_account
+            .filter(|keys| !keys.is_empty())
+            .unwrap_or_else(|| self.keyring.keys_of(&job.owner, job.signer.is_admin))
     }
 
     async fn send(

@@ -1,11 +1,15 @@
 //! The settings that can change while a listener runs: its users and its certificate.
 
+use std::{sync::Arc, time::Duration};
+
 use anyhow::ensure;
 use relayer_shared::model::signing::Keyring;
 use tokio::sync::Notify;
 
 use super::users::Users;
 use crate::{Settings, UserEntry, net::tls::Tls};
+
+const REVOCATION_INTERVAL: Duration = Duration::from_millis(250);
 
 pub struct Access {
     pub(crate) users: Users,
@@ -16,6 +20,14 @@ pub struct Access {
 impl Access {
     pub(crate) fn new(settings: &Settings, users: Vec<UserEntry>, keyring: &Keyring) -> anyhow::Result<Self> {
         Ok(Self { users: Users::new(settings, users, keyring)?, tls: Tls::load(settings)?, reloaded: Notify::new() })
+    }
+
+    /// This runs apart from the task that reads changes from Redis, so that tokens also expire during an outage.
+    pub(crate) async fn revoke_outdated_accounts(self: Arc<Self>) {
+        loop {
+            tokio::time::sleep(REVOCATION_INTERVAL).await;
+            self.users.revoke_outdated_accounts();
+        }
     }
 
     /// Applies new users and a new certificate. If anything is invalid, nothing changes.

@@ -2,7 +2,10 @@
 //! consumers what each user may do.
 
 pub mod access;
+mod account_users;
 pub mod announcer;
-pub mod limits;
+pub mod entry;
+pub mod rate_limiter;
+pub mod user;
 pub mod users;
 pub mod waits;

@@ -1,179 +1,42 @@
-//! Who a caller is, and what they may do.
+//! Finds out who a caller is: a user from the listener's settings, or one with an account.
 
 use std::{
-    num::NonZeroU32,
-    sync::{Arc, PoisonError, RwLock},
-    time::{Duration, Instant},
+    collections::{BTreeMap, HashMap},
+    sync::{Arc, OnceLock, PoisonError, RwLock, RwLockReadGuard},
 };
 
-use anyhow::{bail, ensure};
+use anyhow::{anyhow, bail, ensure};
 use relayer_shared::{
-    codec::units::{Size, from_text, one_or_many},
     model::{
         job::Mode,
         pubsub::TopicFilter,
-        rate::Rate,
-        signing::{Keyring, Signer, SigningKey},
-        user::{
-            directory::Grant,
-            permissions::{Permissions, Scope},
-        },
+        signing::Keyring,
+        user::{account::TokenHash, profile::Profile},
     },
     runtime::{secret::Secret, settings},
-    store::UserList,
+    store::{Store, UserList},
 };
-use serde::Deserialize;
-use subtle::ConstantTimeEq;
-use tokio_util::sync::CancellationToken;
 
-use super::limits::{DEFAULT_MAX_CHANNELS, Limits, RateLimiter};
+use super::{account_users::AccountUsers, entry::UserEntry, user::User};
 use crate::Settings;
 
-const ADMIN: &str = "admin";
-const ANONYMOUS: &str = "anonymous";
-
-/// One `[[users]]` table of the config file.
-#[derive(Clone, Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct UserEntry {
-    name: String,
-    token: Secret,
-    #[serde(default)]
-    admin: bool,
-    #[serde(default)]
-    relay: bool,
-    #[serde(default)]
-    metrics: bool,
-    #[serde(default, deserialize_with = "one_or_many")]
-    read: Vec<String>,
-    #[serde(default, deserialize_with = "one_or_many")]
-    write: Vec<String>,
-    #[serde(default, deserialize_with = "one_or_many")]
-    create: Vec<String>,
-    #[serde(default, deserialize_with = "one_or_many")]
-    delete: Vec<String>,
-    #[serde(default, deserialize_with = "one_or_many")]
-    signing_secret: Vec<SigningKey>,
-    #[serde(default, deserialize_with = "from_text")]
-    max_bytes: Option<Size>,
-    #[serde(default, deserialize_with = "from_text")]
-    max_rate: Option<Rate>,
-    #[serde(default, deserialize_with = "from_text")]
-    max_in_flight: Option<NonZeroU32>,
-    #[serde(default, deserialize_with = "from_text")]
-    max_channels: Option<usize>,
-}
-
-impl UserEntry {
-    pub fn signing_keys(&self) -> (&str, &[SigningKey]) {
-        (self.name.trim(), &self.signing_secret)
-    }
-
-    fn limits(&self) -> Limits {
-        Limits {
-            bytes: self.max_bytes,
-            rate: self.max_rate,
-            in_flight: self.max_in_flight.map(NonZeroU32::get),
-            channels: self.max_channels.or((!self.admin).then_some(DEFAULT_MAX_CHANNELS)),
-        }
-    }
-}
-
-#[derive(Debug)]
-pub struct User {
-    pub name: String,
-    pub is_admin: bool,
-    may_relay: bool,
-    may_scrape: bool,
-    pub topics: Permissions,
-    pub signer: Signer,
-    pub limits: Limits,
-    rate_limiter: RateLimiter,
-    /// This token is cancelled when a reload removes or changes the user, which ends the user's open streams and waits.
-    pub revoked: CancellationToken,
-}
-
-impl User {
-    fn new(name: &str, may_relay: bool, topics: Permissions, keyring: &Keyring) -> Self {
-        Self {
-            name: name.to_owned(),
-            is_admin: false,
-            may_scrape: false,
-            may_relay,
-            topics,
-            signer: keyring.signer(name, false),
-            limits: Limits { channels: Some(DEFAULT_MAX_CHANNELS), ..Limits::default() },
-            rate_limiter: RateLimiter::default(),
-            revoked: CancellationToken::new(),
-        }
-    }
-
-    fn admin(name: &str, keyring: &Keyring) -> Self {
-        Self {
-            name: name.to_owned(),
-            signer: keyring.signer(name, true),
-            limits: Limits::default(),
-            rate_limiter: RateLimiter::default(),
-            is_admin: true,
-            may_scrape: true,
-            may_relay: true,
-            topics: Permissions::all_with(|| Scope::Everything),
-            revoked: CancellationToken::new(),
-        }
-    }
-
-    fn is_same_as(&self, other: &Self) -> bool {
-        (&self.name, self.is_admin, self.may_relay, self.may_scrape, &self.topics, self.signer, self.limits)
-            == (
-                &other.name,
-                other.is_admin,
-                other.may_relay,
-                other.may_scrape,
-                &other.topics,
-                other.signer,
-                other.limits,
-            )
-    }
-
-    /// Counts a request against the user's `max_rate`. The error has the message, and how long the user must wait.
-    pub fn count_request(&self) -> Result<(), (String, Duration)> {
-        let Some(rate) = self.limits.rate else { return Ok(()) };
-        let refusal = |wait| (format!("user {} is over their limit of {rate} requests (max_rate)", self.name), wait);
-        self.rate_limiter.count(rate, Instant::now()).map_err(refusal)
-    }
-
-    pub fn check_metrics(&self) -> Result<(), String> {
-        self.may_scrape.then_some(()).ok_or_else(|| format!("user {} lacks the permission `metrics`", self.name))
-    }
-
-    /// Fails if a reload has removed or changed this user. A call that has waited checks this before it answers.
-    pub fn check_current(&self) -> Result<(), AuthError> {
-        if self.revoked.is_cancelled() { Err(AuthError::Revoked) } else { Ok(()) }
-    }
-
-    pub fn check_relay(&self) -> Result<(), String> {
-        self.may_relay.then_some(()).ok_or_else(|| format!("user {} lacks the permission `relay`", self.name))
-    }
-
-    pub fn may_see(&self, owner: &str) -> bool {
-        self.is_admin || self.name == owner
-    }
-
-    /// The owner whose work this user's listings show, or `None` for an admin, who sees everyone's.
-    pub fn owner_filter(&self) -> Option<&str> {
-        (!self.is_admin).then_some(&self.name)
-    }
-}
+pub const ADMIN: &str = "admin";
+pub const ANONYMOUS: &str = "anonymous";
 
 pub struct Users {
     mode: Mode,
-    known: RwLock<Known>,
+    configured: RwLock<Configured>,
+    /// Set once the store is open.
+    accounts: OnceLock<AccountUsers>,
 }
 
-struct Known {
-    by_token: Vec<(Secret, Arc<User>)>,
+#[derive(Default)]
+struct Configured {
+    by_name: BTreeMap<String, Arc<User>>,
+    names_by_token: HashMap<TokenHash, String>,
     /// The user for callers with no token: the admin in local mode, or `anonymous` with `--allow-anonymous`.
-    without_token: Option<Arc<User>>,
+    without_token: Option<&'static str>,
+    keyring: Keyring,
 }
 
 #[derive(Debug, PartialEq, thiserror::Error)]
@@ -186,82 +49,109 @@ pub enum AuthError {
     Revoked,
 }
 
+impl Configured {
+    fn add(&mut self, name: &str, profile: Profile) -> anyhow::Result<()> {
+        let user = Arc::new(User::new(name, profile, &self.keyring));
+        ensure!(self.by_name.insert(name.to_owned(), user).is_none(), "there are two users named {name}");
+        Ok(())
+    }
+
+    fn add_with_token(&mut self, name: &str, profile: Profile, token: &Secret) -> anyhow::Result<()> {
+        let text = token.expose();
+        let fits_a_header = !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_graphic() || byte == b' ');
+        ensure!(fits_a_header, "the token of user {name} must be printable ASCII, and not empty");
+        self.add(name, profile)?;
+        match self.names_by_token.insert(TokenHash::of(text.as_bytes()), name.to_owned()) {
+            Some(other) => bail!("users {other} and {name} have the same token"),
+            None => Ok(()),
+        }
+    }
+
+    fn token_of_each(&self) -> HashMap<&str, &TokenHash> {
+        self.names_by_token.iter().map(|(token, name)| (name.as_str(), token)).collect()
+    }
+}
+
 impl Users {
     pub fn new(settings: &Settings, entries: Vec<UserEntry>, keyring: &Keyring) -> anyhow::Result<Self> {
-        let mut by_token = Vec::new();
+        let mut users = Configured { keyring: keyring.clone(), ..Configured::default() };
+        let admin = Profile { is_admin: true, ..Profile::default() };
         if let Some(token) = &settings.token {
-            add(&mut by_token, token.clone(), User::admin(ADMIN, keyring))?;
+            users.add_with_token(ADMIN, admin.clone(), token)?;
         }
         for entry in entries {
-            let name =
-                settings::name(&entry.name).map_err(|error| anyhow::anyhow!("user {:?}: {error}", entry.name))?;
+            let name = settings::name(&entry.name).map_err(|error| anyhow!("user {:?}: {error}", entry.name))?;
             ensure!(name != ANONYMOUS, "the user name {ANONYMOUS} is kept for --allow-anonymous");
-            let scope =
-                |patterns| Scope::parse(patterns, &name).map_err(|error| anyhow::anyhow!("user {name}: {error}"));
-            let topics = Permissions {
-                read: scope(&entry.read)?,
-                write: scope(&entry.write)?,
-                create: scope(&entry.create)?,
-                delete: scope(&entry.delete)?,
-            };
-            let user = if entry.admin {
-                User::admin(&name, keyring)
-            } else {
-                User { may_scrape: entry.metrics, ..User::new(&name, entry.relay, topics, keyring) }
-            };
-            let user = User { limits: entry.limits(), ..user };
-            add(&mut by_token, entry.token, user)?;
+            let profile = entry.profile(&name).map_err(|error| anyhow!("user {name}: {error}"))?;
+            users.add_with_token(&name, profile, &entry.token)?;
         }
-        if settings.allow_anonymous || !by_token.is_empty() {
-            let topics = Permissions::all_with(|| Scope::Filters(vec![TopicFilter::everything()]));
-            let anonymous = User::new(ANONYMOUS, true, topics, keyring);
-            let without_token = settings.allow_anonymous.then(|| Arc::new(anonymous));
-            return Ok(Self { mode: Mode::Shared, known: RwLock::new(Known { by_token, without_token }) });
+        if settings.allow_anonymous {
+            let [read, write, create, delete] = [(); 4].map(|()| vec![TopicFilter::everything()]);
+            users.add(ANONYMOUS, Profile { may_relay: true, read, write, create, delete, ..Profile::default() })?;
+            users.without_token = Some(ANONYMOUS);
         }
-        let open = settings.tcp_ports().find(|(_, address, _)| !address.ip().to_canonical().is_loopback());
-        if let Some((_, address, _)) = open {
-            bail!(
-                "{address} can be reached from other machines, and no user is configured. Set --token (or RELAYER_TOKEN), add \
+        let mode = if users.by_name.is_empty() { Mode::Local } else { Mode::Shared };
+        if mode == Mode::Local {
+            let open = settings.tcp_ports().find(|(_, address, _)| !address.ip().to_canonical().is_loopback());
+            if let Some((_, address, _)) = open {
+                bail!(
+                    "{address} can be reached from other machines, and no user is configured. Set --token (or RELAYER_TOKEN), add \
              [[users]] to the config file, or on a trusted network pass --allow-anonymous"
-            );
+                );
+            }
+            users.add(ADMIN, admin)?;
+            users.without_token = Some(ADMIN);
         }
-        let without_token = Some(Arc::new(User::admin(ADMIN, keyring)));
-        Ok(Self { mode: Mode::Local, known: RwLock::new(Known { by_token, without_token }) })
+        Ok(Self { mode, configured: RwLock::new(users), accounts: OnceLock::new() })
+    }
+
+    pub fn use_accounts(&self, store: &Store) {
+        self.accounts.get_or_init(|| AccountUsers::new(store.clone()));
     }
 
     pub fn mode(&self) -> Mode {
         self.mode
     }
 
+    fn read(&self) -> RwLockReadGuard<'_, Configured> {
+        self.configured.read().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// The users from the listener's settings, in the order of their names.
+    pub fn configured(&self) -> Vec<Arc<User>> {
+        self.read().by_name.values().cloned().collect()
+    }
+
+    pub fn configured_named(&self, name: &str) -> Option<Arc<User>> {
+        self.read().by_name.get(name).cloned()
+    }
+
+    /// Any user, for an admin who acts in their name.
+    pub fn named(&self, name: &str) -> Option<Arc<User>> {
+        self.configured_named(name).or_else(|| self.accounts.get()?.named(name, &self.read().keyring))
+    }
+
     pub fn list(&self) -> UserList {
-        let Known { by_token, without_token } = &*self.known.read().unwrap_or_else(PoisonError::into_inner);
-        let grant = |user: &Arc<User>| Grant {
-            user: user.name.clone(),
-            is_admin: user.is_admin,
-            may_relay: user.may_relay,
-            read: user.topics.read.clone(),
-            write: user.topics.write.clone(),
-            max_in_flight: user.limits.in_flight,
-            max_bytes: user.limits.bytes.map(|size| size.0),
-        };
-        UserList::new(by_token.iter().map(|(_, user)| user).chain(without_token).map(grant).collect())
+        UserList::new(self.read().by_name.values().map(|user| user.profile.grant(&user.name)).collect())
     }
 
     /// Replaces the users after a reload. Unchanged users keep their connections, and the others are revoked.
     pub fn replace(&self, new: Self) {
-        let mut new = new.known.into_inner().unwrap_or_else(PoisonError::into_inner);
-        let mut known = self.known.write().unwrap_or_else(PoisonError::into_inner);
-        let keep_or_revoke = |old: &Arc<User>, new: Option<&mut Arc<User>>| match new {
-            Some(new) if new.is_same_as(old) => *new = old.clone(),
-            _ => old.revoked.cancel(),
+        let mut new = new.configured.into_inner().unwrap_or_else(PoisonError::into_inner);
+        let mut current = self.configured.write().unwrap_or_else(PoisonError::into_inner);
+        let (old_tokens, new_tokens) = (current.token_of_each(), new.token_of_each());
+        let is_unchanged = |user: &&Arc<User>| {
+            old_tokens.get(&*user.name) == new_tokens.get(&*user.name)
+                && new.by_name.get(&user.name).is_some_and(|new| new.is_same_as(user))
         };
-        for (token, old) in &known.by_token {
-            keep_or_revoke(old, new.by_token.iter_mut().find(|(other, _)| other == token).map(|(_, user)| user));
-        }
-        if let Some(old) = &known.without_token {
-            keep_or_revoke(old, new.without_token.as_mut());
-        }
-        *known = new;
+        let (kept, revoked): (Vec<_>, Vec<_>) = current.by_name.values().partition(is_unchanged);
+        revoked.iter().for_each(|user| user.revoked.cancel());
+        new.by_name.extend(kept.into_iter().map(|user| (user.name.clone(), user.clone())));
+        *current = new;
+    }
+
+    pub fn revoke_outdated_accounts(&self) {
+        self.accounts.get().into_iter().for_each(AccountUsers::revoke_outdated);
     }
 
     /// Identifies a Beacon client, whose credentials have a user name as well as a token. In shared mode, a token
@@ -272,25 +162,17 @@ impl Users {
     }
 
     pub fn identify(&self, token: Option<&[u8]>) -> Result<Arc<User>, AuthError> {
-        let Known { by_token, without_token } = &*self.known.read().unwrap_or_else(PoisonError::into_inner);
-        let Some(token) = token.filter(|_| self.mode == Mode::Shared) else {
-            return without_token.clone().ok_or(AuthError::NoToken);
+        let Configured { by_name, names_by_token, without_token, keyring } = &*self.read();
+        let Some(token) = token.filter(|_| self.mode == Mode::Shared).map(TokenHash::of) else {
+            return without_token.and_then(|name| by_name.get(name)).cloned().ok_or(AuthError::NoToken);
         };
-        let found = by_token.iter().find(|(known, _)| known.expose().as_bytes().ct_eq(token).into());
-        found.map(|(_, user)| user.clone()).ok_or(AuthError::WrongToken)
+        let of_account =
+            || self.accounts.get()?.identify(&token, keyring).filter(|user| !by_name.contains_key(&user.name));
+        names_by_token
+            .get(&token)
+            .and_then(|name| by_name.get(name))
+            .cloned()
+            .or_else(of_account)
+            .ok_or(AuthError::WrongToken)
     }
-}
-
-fn add(by_token: &mut Vec<(Secret, Arc<User>)>, token: Secret, user: User) -> anyhow::Result<()> {
-    let (name, text) = (&user.name, token.expose());
-    let fits_a_header = !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_graphic() || byte == b' ');
-    ensure!(fits_a_header, "the token of user {name} must be printable ASCII, and not empty");
-    for (other_token, other) in by_token.iter() {
-        if other.name == *name {
-            bail!("there are two users named {name}");
-        }
-        ensure!(*other_token != token, "users {} and {name} have the same token", other.name);
-    }
-    by_token.push((token, Arc::new(user)));
-    Ok(())
 }

@@ -8,12 +8,12 @@ use std::{
 
 use http::{HeaderMap, Method, Request, Uri, Version, header::AUTHORIZATION};
 use hyper::body::Incoming;
-use relayer_shared::model::job::Mode;
+use relayer_shared::model::{job::Mode, user::account::TOKEN_PREFIX};
 
 use super::{ApiError, relay::policy_headers::TOKEN, same_site};
 use crate::{
     app::App,
-    auth::{users::User, waits::WaitPermit},
+    auth::{user::User, waits::WaitPermit},
     net::half_close::HalfClose,
 };
 
@@ -92,6 +92,16 @@ impl Call {
         let users = &self.app.access.users;
         let belongs_to_a_user = |token: &&[u8]| users.mode() == Mode::Shared && users.identify(Some(token)).is_ok();
         self.header(TOKEN).or_else(|| self.bearer_token().filter(belongs_to_a_user))
+    }
+
+    /// A token that another listener has just made may be unknown here, so Redis is asked before it is refused.
+    pub async fn learn_new_token(&self) -> Result<(), ApiError> {
+        let token = self.header(TOKEN).or_else(|| self.bearer_token());
+        let of_account = token.filter(|token| token.starts_with(TOKEN_PREFIX.as_bytes()));
+        if of_account.is_some() && self.app.access.users.identify(of_account).is_err() {
+            Box::pin(self.app.store.refresh_directory()).await?;
+        }
+        Ok(())
     }
 
     pub fn admin(&self) -> Result<Arc<User>, ApiError> {

@@ -16,6 +16,7 @@ mod qstash;
 mod relay;
 mod reply;
 mod same_site;
+mod signing_secret;
 
 use std::{convert::Infallible, pin::pin, sync::Arc};
 
@@ -79,6 +80,9 @@ async fn route(call: &Arc<Call>) -> Response {
     let limit = call.app.settings.max_header;
     if call.head_bytes() > limit.0 {
         let error = ApiError::HeadTooLarge(format!("the path and headers are over {limit} (--max-header)"));
+        return reply::respond_and_count("other", Err(error));
+    }
+    if let Err(error) = call.learn_new_token().await {
         return reply::respond_and_count("other", Err(error));
     }
     // A mistyped `X-Relayer-Host` must not turn a relay into a call of our own API.

@@ -53,6 +53,13 @@ impl<T: Serialize> Json<T> {
 }
 
 impl<T> Json<T> {
+    pub fn created_if(mut self, is_new: bool) -> Self {
+        if is_new {
+            *self.response.status_mut() = StatusCode::CREATED;
+        }
+        self
+    }
+
     /// Wraps some other response, such as a WebSocket upgrade, for an endpoint that usually answers with a `T`.
     pub fn from_raw_response(response: Response) -> Self {
         Self { response, shape: PhantomData }

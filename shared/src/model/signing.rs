@@ -24,6 +24,13 @@ pub const MAX_KEYS: usize = 8;
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct SigningKey(bytes::Bytes);
 
+/// 256 bits from the system's secure generator, for a new secret.
+pub fn random_bytes() -> [u8; 32] {
+    let mut bytes = [0; 32];
+    aws_lc_rs::rand::fill(&mut bytes).expect("the system has a source of randomness");
+    bytes
+}
+
 impl FromStr for SigningKey {
     type Err = String;
 

@@ -39,7 +39,7 @@ pub use self::{
         set::{LaneChange, TooManyLanes},
     },
     overflow::{documents::Documents, mover::Mover},
-    qstash::records::{RecordRefusal, UserRecord},
+    qstash::records::UserRecord,
     queue::{
         audit::{AuditMode, AuditPass, AuditScan, Stranded},
         cancel::{CancelCounts, Cancellation},
@@ -60,6 +60,7 @@ pub use self::{
         batches::BatchId,
         checkup::{Checkup, ServerFacts},
         partitions::Partitions,
+        records::RecordRefusal,
         wakeups::{Wakeup, Watch},
     },
     resources::{

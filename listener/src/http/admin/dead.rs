@@ -12,7 +12,7 @@ use utoipa::{IntoParams, ToSchema};
 use super::{job_view::JobView, lanes::lane_named};
 use crate::{
     app::App,
-    auth::users::User,
+    auth::user::User,
     http::{
         body::wait_for_memory,
         call::Call,

@@ -16,7 +16,7 @@ use super::{
     owner::owner_named,
 };
 use crate::{
-    auth::users::User,
+    auth::user::User,
     http::{
         body::wait_for_memory,
         call::Call,

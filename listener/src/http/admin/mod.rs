@@ -15,3 +15,6 @@ pub mod owner;
 pub mod schedules;
 pub mod status;
 pub mod usage;
+mod user_body;
+mod user_view;
+pub mod users;

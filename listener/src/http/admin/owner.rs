@@ -3,7 +3,7 @@
 use relayer_shared::runtime::settings;
 
 use crate::{
-    auth::users::User,
+    auth::user::User,
     http::{error::ApiError, reply::Answer},
 };
 

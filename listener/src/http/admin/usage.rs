@@ -100,7 +100,7 @@ async fn show(call: Arc<Call>, _: Nothing, query: UsageQuery) -> Answer<Json<Usa
     let user_usage = |(name, kinds): (String, BTreeMap<Kind, Held>)| {
         let mut held = Held::default();
         kinds.values().for_each(|of_kind| held += *of_kind);
-        UserUsage { max_bytes: store.directory().max_bytes().get(&name).copied(), name, held, kinds: by_kind(kinds) }
+        UserUsage { max_bytes: store.directory().max_bytes(&name), name, held, kinds: by_kind(kinds) }
     };
     let more = users.len().max(lanes.len()) > limit;
     let lanes = largest_first(lanes, |(_, held)| *held).into_iter().take(limit);

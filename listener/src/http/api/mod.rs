@@ -29,6 +29,7 @@ fn all_endpoints() -> Vec<Endpoint> {
         admin::lanes::endpoints,
         admin::history::endpoints,
         admin::handlers::endpoints,
+        admin::users::endpoints,
         admin::status::endpoints,
         admin::usage::endpoints,
         admin::metrics::endpoints,

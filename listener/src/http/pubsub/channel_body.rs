@@ -10,7 +10,7 @@ use relayer_shared::{
         pubsub::{Channel, ChannelKey, DEFAULT_CAPACITY, DEFAULT_MAX_BYTES, Match, Outlet, Overflow, Push, Topic},
         rate::Rate,
         retry::Retry,
-        signing::{MAX_KEYS, SigningKey},
+        signing::SigningKey,
         target,
     },
 };
@@ -19,7 +19,7 @@ use utoipa::ToSchema;
 
 use super::channel_view::RetryText;
 use crate::{
-    http::relay::policy_headers::values,
+    http::{relay::policy_headers::values, signing_secret},
     json_fields::{self, Fields, list, parsed, scalar, text},
     settings::Settings,
 };
@@ -115,7 +115,7 @@ pub fn read(body: &[u8], settings: &Settings) -> Result<ChannelBody, Vec<String>
     let mut fields =
         json_fields::document(body).and_then(|object| Fields::of(object, "")).map_err(|error| vec![error])?;
     let (topic, name) = (fields.required("topic", parsed), fields.required("channel", |value| name(&scalar(value)?)));
-    let keys = fields.optional("signing_secret", signing_keys).flatten();
+    let keys = fields.optional("signing_secret", signing_secret::read).flatten();
     let keeps_secret = keys.is_none();
     let outlet = outlet(&mut fields, keys.unwrap_or_default(), settings);
     let rate = fields.optional("rate", parsed);
@@ -155,12 +155,6 @@ pub fn name(text: &str) -> Result<String, String> {
     } else {
         Err(format!("a channel's name has 1 to {MAX_NAME_LEN} bytes, and no control characters"))
     }
-}
-
-/// Parses `signing_secret`. Returns `None` for the masked value that a listing shows.
-fn signing_keys(value: &RawValue) -> Result<Option<Vec<SigningKey>>, String> {
-    let is_masked = text(value).is_ok_and(|text| text == MASKED);
-    (!is_masked).then(|| list(value, MAX_KEYS, parsed)).transpose()
 }
 
 fn outlet(fields: &mut Fields<'_>, keys: Vec<SigningKey>, settings: &Settings) -> Option<Outlet> {

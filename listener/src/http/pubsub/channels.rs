@@ -20,7 +20,7 @@ use super::{
 };
 use crate::{
     app::App,
-    auth::users::User,
+    auth::user::User,
     http::{
         call::Call,
         endpoint::{
@@ -67,7 +67,7 @@ struct RegisteredChannel {
 fn check_channel_count(app: &App, user: &User) -> Answer<()> {
     let catalog = app.store.catalog();
     let is_reached = |limit: &usize| catalog.channels().filter(|channel| channel.owner == user.name).count() >= *limit;
-    match user.limits.channels.filter(is_reached) {
+    match user.max_channels().filter(is_reached) {
         Some(limit) => {
             Err(ApiError::Conflict(format!("user {} has their limit of {limit} channels (max_channels)", user.name)))
         }
@@ -96,9 +96,7 @@ async fn register(call: Arc<Call>, _: Nothing, _: Nothing) -> Answer<Json<Regist
         }
     };
     let channel = ChannelView::of_all(app, &[Arc::new(channel)]).await?.remove(0);
-    let mut answer = Json::new(&RegisteredChannel { ok: true, channel });
-    *answer.response.status_mut() = if is_new { StatusCode::CREATED } else { StatusCode::OK };
-    Ok(answer)
+    Ok(Json::new(&RegisteredChannel { ok: true, channel }).created_if(is_new))
 }
 
 fn build_channel(app: &App, user: &User, wanted: &ChannelBody, old: Option<&Channel>) -> Result<Channel, ApiError> {

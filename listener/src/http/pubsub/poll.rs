@@ -18,7 +18,7 @@ use utoipa::{IntoParams, ToSchema};
 
 use super::{channels, paths::ChannelPath};
 use crate::{
-    auth::users::User,
+    auth::user::User,
     http::{
         body::wait_for_memory,
         call::Call,

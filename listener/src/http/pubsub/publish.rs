@@ -17,7 +17,7 @@ use utoipa::ToSchema;
 
 use super::publish_body::{self, OneOrMany, Publish, PublishBody};
 use crate::{
-    auth::users::User,
+    auth::user::User,
     http::{
         call::Call,
         endpoint::{Endpoint, Nothing, values::WaitQuery},

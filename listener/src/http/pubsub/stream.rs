@@ -52,7 +52,7 @@ async fn stream(call: Arc<Call>, path: FilterPath, _: Nothing) -> Answer<Respons
             Some((chunk, state))
         },
     );
-    let chunks = first.chain(rest).take_until(user.revoked.clone().cancelled_owned());
+    let chunks = first.chain(rest).take_until(user.until_revoked());
     let mut response = warp::reply::stream(chunks.map(Ok::<_, Infallible>)).into_response();
     response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("text/event-stream"));
     response.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));

@@ -20,7 +20,7 @@ use super::{
     websocket,
 };
 use crate::{
-    auth::users::User,
+    auth::user::User,
     http::{
         body::wait_for_memory,
         call::Call,

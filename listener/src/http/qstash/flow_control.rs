@@ -101,7 +101,7 @@ async fn show(call: Arc<Call>, path: NamePath, _: Nothing) -> Answer<Response> {
 
 async fn global_parallelism(call: Arc<Call>, _: Nothing, _: Nothing) -> Answer<Response> {
     let in_flight: u64 = lanes(&call, "").await?.iter().map(|lane| lane.in_flight).sum();
-    json(&json!({"parallelismMax": call.user()?.limits.in_flight.unwrap_or(0), "parallelismCount": in_flight}))
+    json(&json!({"parallelismMax": call.user()?.profile.max_in_flight.unwrap_or(0), "parallelismCount": in_flight}))
 }
 
 async fn change(call: Arc<Call>, path: NamePath, change: LaneChange) -> Answer<Response> {

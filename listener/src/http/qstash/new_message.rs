@@ -26,7 +26,7 @@ use super::{
     query,
 };
 use crate::{
-    auth::users::User,
+    auth::user::User,
     http::{
         call::Call,
         relay::{policy_headers::TOKEN, token_leak},

@@ -17,7 +17,7 @@ use super::{
     values::{self, NamePath, done, json},
 };
 use crate::{
-    auth::users::User,
+    auth::user::User,
     http::{
         call::Call,
         endpoint::{Endpoint, Nothing},

@@ -18,7 +18,7 @@ use super::{
     submit::submit,
 };
 use crate::{
-    auth::users::User,
+    auth::user::User,
     http::{
         call::Call,
         endpoint::{Endpoint, Nothing},

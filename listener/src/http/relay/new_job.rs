@@ -12,7 +12,7 @@ use relayer_shared::model::{
 };
 
 use super::{forwarded, policy_headers::RelayOptions, token_leak};
-use crate::{auth::users::User, http::call::Call};
+use crate::{auth::user::User, http::call::Call};
 
 /// What a caller wants delivered.
 pub struct Request<'a> {

@@ -14,7 +14,7 @@ use relayer_shared::{
 use tokio::time::{Instant, timeout_at};
 
 use crate::{
-    auth::users::User,
+    auth::user::User,
     http::{
         body::wait_for_memory,
         call::Call,

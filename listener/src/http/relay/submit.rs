@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use relayer_shared::store::{Refusal, Submission};
 
 use crate::{
-    auth::users::User,
+    auth::user::User,
     http::{call::Call, error::ApiError},
     metrics::METRICS,
 };

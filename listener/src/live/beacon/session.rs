@@ -17,7 +17,7 @@ use super::{
 };
 use crate::{
     app::App,
-    auth::{users::User, waits::WaitPermit},
+    auth::{user::User, waits::WaitPermit},
     live::frames::sleep_until_deadline,
 };
 

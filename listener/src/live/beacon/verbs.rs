@@ -17,7 +17,7 @@ use super::{
     request,
     response::{NO_RESOURCE, Refusal, Response},
 };
-use crate::{app::App, auth::users::User};
+use crate::{app::App, auth::user::User};
 
 pub type Answer = Result<Response<'static>, Refusal>;
 

@@ -18,10 +18,7 @@ use super::{
 };
 use crate::{
     app::App,
-    auth::{
-        users::{AuthError, User},
-        waits::WaitPermit,
-    },
+    auth::{user::User, users::AuthError, waits::WaitPermit},
     live::{
         frames::{Frames, sleep_until_deadline},
         hub::{Outbox, Subscription},

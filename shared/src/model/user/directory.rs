@@ -1,13 +1,19 @@
 //! Checks users' current permissions for work that runs in the background: waiting jobs, schedules, channels and links.
 //!
-//! Only listeners know the users, so each listener announces its list in the store. A user has a permission as long as
-//! any of the lists grants it.
+//! Each listener announces the users of its config file in the store. Such a user has a permission as long as any of
+//! those lists grants it. An account counts only while no list has a user of its name.
 
-use std::collections::HashMap;
+use std::{
+    collections::HashMap,
+    sync::{Arc, PoisonError, RwLock, RwLockReadGuard},
+};
 
 use serde::{Deserialize, Serialize};
 
-use super::permissions::Scope;
+use super::{
+    account::{Account, Accounts, NamedAccount},
+    permissions::Scope,
+};
 use crate::model::{
     job::Mode,
     pubsub::{Channel, Outlet, Topic},
@@ -33,27 +39,64 @@ pub struct Directory {
     by_user: Option<HashMap<String, Vec<Grant>>>,
     max_in_flight: HashMap<String, u32>,
     max_bytes: HashMap<String, usize>,
+    /// Accounts may be many, so they are updated in place and shared with every later directory.
+    accounts: Arc<RwLock<Accounts>>,
 }
 
 /// Why work is suspended.
 pub type Reason = String;
 
 impl Directory {
-    pub fn new(lists: Vec<Vec<Grant>>) -> Self {
+    pub fn with_lists(&self, lists: Vec<Vec<Grant>>) -> Self {
         let (has_lists, mut by_user) = (!lists.is_empty(), HashMap::<_, Vec<_>>::new());
         lists.into_iter().flatten().for_each(|grant| by_user.entry(grant.user.clone()).or_default().push(grant));
         let max_in_flight = limits(&by_user, |grant| grant.max_in_flight);
         let max_bytes = limits(&by_user, |grant| grant.max_bytes);
-        Self { by_user: has_lists.then_some(by_user), max_in_flight, max_bytes }
+        Self { by_user: has_lists.then_some(by_user), max_in_flight, max_bytes, accounts: self.accounts.clone() }
     }
 
-    /// The limit on jobs in flight of each user who has one.
-    pub fn max_in_flight(&self) -> &HashMap<String, u32> {
+    /// Sets or removes accounts. With `starts_afresh`, all others are removed.
+    pub fn update_accounts(&self, updates: Vec<(String, Option<Account>)>, starts_afresh: bool) {
+        let lock = || self.accounts.write().unwrap_or_else(PoisonError::into_inner);
+        if starts_afresh {
+            // Building all of them takes a while, during which requests go on with the old ones.
+            let mut accounts = Accounts::default();
+            updates.into_iter().for_each(|(name, account)| accounts.set(&name, account));
+            std::mem::swap(&mut *lock(), &mut accounts);
+        } else {
+            let mut accounts = lock();
+            updates.into_iter().for_each(|(name, account)| accounts.set(&name, account));
+        }
+    }
+
+    pub fn accounts(&self) -> RwLockReadGuard<'_, Accounts> {
+        self.accounts.read().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Whether some listener has this user in its config file.
+    pub fn is_configured(&self, user: &str) -> bool {
+        self.by_user.as_ref().is_some_and(|by_user| by_user.contains_key(user))
+    }
+
+    pub fn account(&self, user: &str) -> Option<Arc<NamedAccount>> {
+        self.accounts().named(user).filter(|_| !self.is_configured(user)).cloned()
+    }
+
+    pub fn max_bytes(&self, user: &str) -> Option<usize> {
+        self.max_bytes.get(user).copied().or_else(|| self.account(user)?.account.profile.max_bytes)
+    }
+
+    pub fn has_byte_limits(&self) -> bool {
+        !self.max_bytes.is_empty() || self.accounts().has_byte_limits()
+    }
+
+    /// The limit on jobs in flight of each user in a config file who has one.
+    pub fn configured_max_in_flight(&self) -> &HashMap<String, u32> {
         &self.max_in_flight
     }
 
-    /// The limit on stored bytes of each user who has one.
-    pub fn max_bytes(&self) -> &HashMap<String, usize> {
+    /// The limit on stored bytes of each user in a config file who has one.
+    pub fn configured_max_bytes(&self) -> &HashMap<String, usize> {
         &self.max_bytes
     }
 
@@ -67,8 +110,16 @@ impl Directory {
         let Some(by_user) = self.by_user.as_ref().filter(|_| mode == Mode::Shared && !user.starts_with('$')) else {
             return Ok(());
         };
-        let grants = by_user.get(user).ok_or_else(|| format!("user {user} has been removed"))?;
-        if grants.iter().any(has) { Ok(()) } else { Err(format!("user {user} lacks the permission {}", permission())) }
+        let is_granted = match by_user.get(user) {
+            Some(grants) => grants.iter().any(has),
+            None => has(&self
+                .account(user)
+                .ok_or_else(|| format!("user {user} has been removed"))?
+                .account
+                .profile
+                .grant(user)),
+        };
+        if is_granted { Ok(()) } else { Err(format!("user {user} lacks the permission {}", permission())) }
     }
 
     pub fn check_relay(&self, user: &str, mode: Mode) -> Result<(), Reason> {

@@ -1,4 +1,6 @@
 //! What users may do: the permissions of a caller, and those of the owner of background work.
 
+pub mod account;
 pub mod directory;
 pub mod permissions;
+pub mod profile;

@@ -12,18 +12,17 @@ pub enum Scope {
     Filters(Vec<TopicFilter>),
 }
 
-impl Scope {
-    /// `{name}` in a pattern stands for the user's name.
-    pub fn parse(patterns: &[String], user: &str) -> Result<Self, String> {
-        let filter = |pattern: &String| match pattern.replace("{name}", user).parse::<TopicFilter>() {
-            Ok(filter) if filter.as_str().starts_with('$') => {
-                Err(format!("{pattern:?}: topics that start with $ are for admins"))
-            }
-            parsed => parsed.map_err(|error| format!("{pattern:?}: {error}")),
-        };
-        patterns.iter().map(filter).collect::<Result<_, _>>().map(Self::Filters)
+/// Parses a topic filter of a user's permission, in which `{name}` stands for the user's name.
+pub fn parse_pattern(pattern: &str, user: &str) -> Result<TopicFilter, String> {
+    match pattern.replace("{name}", user).parse::<TopicFilter>() {
+        Ok(filter) if filter.as_str().starts_with('$') => {
+            Err(format!("{pattern:?}: topics that start with $ are for admins"))
+        }
+        parsed => parsed.map_err(|error| format!("{pattern:?}: {error}")),
     }
+}
 
+impl Scope {
     pub fn has(&self, topic: &str) -> bool {
         match self {
             Self::Everything => true,
@@ -54,10 +53,6 @@ pub struct Permissions {
 }
 
 impl Permissions {
-    pub fn all_with(scope: impl Fn() -> Scope) -> Self {
-        Self { read: scope(), write: scope(), create: scope(), delete: scope() }
-    }
-
     /// Anyone who knows a reply topic may answer on it. Only Relayer may publish to the other `$` topics.
     pub fn check_publish(&self, topic: &Topic) -> Result<(), String> {
         match topic.as_str() {

@@ -8,7 +8,10 @@ use crate::{
     model::qstash::{Queue, signing::SigningKeys, url_group::UrlGroup},
     store::{
         Store, StoreError,
-        redis::script::{Payload, Payloads, script},
+        redis::{
+            records::{RecordRefusal, WriteResult},
+            script::{Payload, Payloads, script},
+        },
         usage::shares::{ByteLimits, OverShare},
     },
 };
@@ -32,21 +35,6 @@ impl UserRecord for UrlGroup {
 impl UserRecord for SigningKeys {
     const KIND: &str = "keys";
     const MAY_BE_REFUSED: bool = false;
-}
-
-#[derive(Debug)]
-pub enum RecordRefusal {
-    /// The change itself gave this error.
-    Invalid(String),
-    TooMany,
-    OverShare(OverShare),
-    Store(StoreError),
-}
-
-impl<E: Into<StoreError>> From<E> for RecordRefusal {
-    fn from(error: E) -> Self {
-        Self::Store(error.into())
-    }
 }
 
 #[derive(Serialize)]
@@ -84,15 +72,6 @@ struct Write<'a> {
 struct WriteReply {
     result: WriteResult,
     over_share: Option<OverShare>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "snake_case")]
-enum WriteResult {
-    Done,
-    Changed,
-    TooMany,
-    Full,
 }
 
 script!("qstash/write.lua": Write<'_> => WriteReply, waits_for_replicas);

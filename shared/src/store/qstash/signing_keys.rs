@@ -6,7 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::records::RecordRefusal;
+use crate::store::RecordRefusal;
 use crate::{
     codec::record::RecordError,
     model::qstash::signing::{Signer, SigningKeys},

@@ -20,6 +20,15 @@ request.processing_event = payloads[request.processing_event]
 local window = MAX_LANES + math.min(#names_in(request.capacity.held_by_lane), MAX_VALUES)
 read_capacity(request.capacity, request.max_in_flight)
 
+-- The request has only the limits from config files. Accounts may be too many to send, so theirs are looked up.
+for key, limits in pairs({ [keys.max_in_flight] = request.max_in_flight, [keys.max_bytes] = request.byte_limits }) do
+  local function look_up(known, user)
+    known[user] = tonumber(redis.call('HGET', key, user)) or false
+    return known[user]
+  end
+  if redis.call('EXISTS', key) == 1 then setmetatable(limits, { __index = look_up }) end
+end
+
 local has_more, left_jobs_behind, has_limited_lane = false, false, false
 local has_cancelled = redis.call('EXISTS', keys.cancelled) == 1
 

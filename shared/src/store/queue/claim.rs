@@ -116,8 +116,8 @@ impl Store {
             lease_ms: claimant.lease,
             processing_event,
             capacity,
-            max_in_flight: directory.max_in_flight(),
-            byte_limits: directory.max_bytes(),
+            max_in_flight: directory.configured_max_in_flight(),
+            byte_limits: directory.configured_max_bytes(),
             reads_overflow: self.overflow().is_ok_and(Documents::is_readable),
         };
         let has_jobs = |reply: &ClaimReply| !reply.tickets.is_empty();

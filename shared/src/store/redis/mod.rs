@@ -2,6 +2,7 @@
 //! goes through `partition_client.rs` and then `runner.rs`, on a connection that `dialer.rs` made.
 
 pub mod batches;
+pub mod change_log;
 pub mod checkup;
 pub mod connector;
 pub mod deployment;
@@ -15,6 +16,7 @@ pub mod outage;
 pub mod partition_client;
 pub mod partitions;
 pub mod probe;
+pub mod records;
 pub mod replicas;
 pub mod requirements;
 pub mod runner;

@@ -7,7 +7,6 @@ use std::{
 };
 
 use bytes::Bytes;
-use serde::{Deserialize, Serialize};
 
 use crate::{
     codec::record,
@@ -18,12 +17,7 @@ use crate::{
     },
 };
 
-#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
-pub struct CatalogVersion {
-    /// The generation changes when a process can no longer catch up from its version, and must read everything again.
-    pub(super) generation: u64,
-    changes: u64,
-}
+pub type CatalogVersion = crate::store::redis::change_log::Version;
 
 #[derive(Default)]
 pub struct Catalog {

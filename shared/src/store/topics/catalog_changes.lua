@@ -1,16 +1,10 @@
--- Reads the channels and links that have changed since a version of the catalog. If that version is of an earlier
--- generation, it reads from the start.
--- @include topics/include/channels.lua
+-- Reads the channels and links that have changed since a version of the catalog.
+-- @include redis/include/change_log.lua
 
-local PAGE = 500
-
-local current = catalog_version()
-local since = request.since.generation == current.generation and request.since.changes or 0
-local found = redis.call('ZRANGE', keys.catalog_changes, '(' .. whole(since), '+inf', 'BYSCORE', 'LIMIT', 0, PAGE, 'WITHSCORES')
+local changed, reached, has_more = change_log.page(change_log.CATALOG, request.since)
 
 local channels, links = {}, {}
-for index = 1, #found, 2 do
-  local name = found[index]
+for _, name in ipairs(changed) do
   local source, destination = string.match(name, '^\n(.-)\n(.*)$')
   if source then
     local pair = source .. '\n' .. destination
@@ -26,6 +20,4 @@ for index = 1, #found, 2 do
   end
 end
 
-local has_more = #found == 2 * PAGE
-if has_more then current.changes = found[#found] + 0 end
-return reply({ reached = current, has_more = has_more, channels = channels, links = links })
+return reply({ reached = reached, has_more = has_more, channels = channels, links = links })

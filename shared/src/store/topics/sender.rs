@@ -142,7 +142,7 @@ impl Sender {
     }
 
     async fn call(&self, catalog: Option<CatalogVersion>, fan_outs: &[FanOut]) -> Result<PublishReply, StoreError> {
-        let has_limits = !self.store.directory().max_bytes().is_empty();
+        let has_limits = self.store.directory().has_byte_limits();
         let users = fan_outs.iter().filter(|_| has_limits).flat_map(FanOut::users).collect();
         let byte_limits = self.store.byte_limits(self.store.partitions().home, users).await;
         let (request, payloads) =

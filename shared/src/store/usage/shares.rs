@@ -142,7 +142,7 @@ impl Store {
     pub(in crate::store) async fn byte_limits(&self, partition: Partition, users: Vec<&str>) -> ByteLimits {
         let (directory, mut limits) = (self.directory(), ByteLimits::new());
         for user in users {
-            if let Some(limit) = directory.max_bytes().get(user).filter(|_| !limits.contains_key(user)) {
+            if let Some(limit) = directory.max_bytes(user).filter(|_| !limits.contains_key(user)) {
                 let totals = if self.partitions().count > 1 { self.totals_of(user).await } else { vec![0] };
                 let elsewhere = totals.iter().sum::<usize>() - totals[partition.index()];
                 limits.insert(user.to_owned(), limit.saturating_sub(elsewhere));

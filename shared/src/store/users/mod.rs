@@ -1,17 +1,28 @@
-//! Shares users' permissions with background work. Only listeners know the users, so each announces its list in the
-//! store, and every process keeps a [`Directory`] up to date from those lists.
+//! Keeps each process's [`Directory`] of users up to date. Accounts are stored in Redis. The users of a config file are
+//! known only to its listener, which therefore announces them in the store.
 
-use std::sync::{Arc, PoisonError, RwLock};
+mod accounts;
+
+use std::{
+    sync::{Arc, PoisonError, RwLock},
+    time::Instant,
+};
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::{
     Store, StoreError,
-    redis::script::{Payload, PayloadRange, Payloads, script},
+    redis::{
+        change_log::Version,
+        script::{Payload, PayloadRange, Payloads, script},
+    },
 };
 use crate::{
-    codec::{record::RecordError, units::Millis},
+    codec::{
+        record::{self, RecordError},
+        units::Millis,
+    },
     model::{
         idempotency::hash,
         user::directory::{Directory, Grant, Reason},
@@ -23,8 +34,15 @@ use crate::{
 pub(super) struct DirectoryCache {
     /// Absent until the directory is first read from Redis.
     directory: RwLock<Option<Arc<Directory>>>,
-    /// The version that was read last. A refresh holds this lock, so that an older reply never overwrites a newer one.
-    version: tokio::sync::Mutex<Option<String>>,
+    /// A refresh holds this lock, so that an older reply never overwrites a newer one.
+    last_read: tokio::sync::Mutex<LastRead>,
+}
+
+#[derive(Default)]
+struct LastRead {
+    began: Option<Instant>,
+    lists_version: Option<String>,
+    accounts_version: Version,
 }
 
 /// One listener's users, as the store keeps them.
@@ -44,15 +62,27 @@ impl UserList {
 
 #[derive(Serialize)]
 struct ReadUsers<'a> {
-    known_version: Option<&'a str>,
+    known_lists_version: Option<&'a str>,
+    accounts_since: Version,
 }
 
 #[derive(Deserialize)]
 struct ReadUsersReply {
     /// Empty if no listener has announced any users.
-    version: String,
+    lists_version: String,
     /// Absent if the caller already has this version.
     lists: Option<PayloadRange>,
+    accounts: Vec<AccountUpdate>,
+    /// If its generation differs from the one in the request, the updates start from no accounts.
+    accounts_reached: Version,
+    has_more: bool,
+}
+
+#[derive(Deserialize)]
+struct AccountUpdate {
+    name: String,
+    /// Absent if the account was deleted.
+    record: Option<Payload>,
 }
 
 script!("users/read.lua": ReadUsers<'_> => ReadUsersReply);
@@ -83,17 +113,44 @@ impl Store {
         self.0.directory.directory.read().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
-    /// Reads the user lists again if they have changed. Returns whether any listener has announced users.
+    /// Reads whatever has changed about the users. Returns whether any listener has announced users.
     pub async fn refresh_directory(&self) -> Result<bool, StoreError> {
-        let mut known = self.0.directory.version.lock().await;
-        let (reply, payloads) =
-            self.home().run_with(&ReadUsers { known_version: known.as_deref() }, Payloads::NONE).await?;
-        if let Some(lists) = reply.lists {
-            let lists: Result<_, _> = payloads.range(lists).iter().map(|list| serde_json::from_slice(list)).collect();
-            let directory = Arc::new(Directory::new(lists.map_err(|_| RecordError::Corrupt)?));
-            *self.0.directory.directory.write().unwrap_or_else(PoisonError::into_inner) = Some(directory);
+        let asked = Instant::now();
+        let mut last = self.0.directory.last_read.lock().await;
+        // Callers that waited for the lock together are all served by the first one's read.
+        if last.began.is_none_or(|began| began <= asked) {
+            *last = self.read_users(&last).await?;
         }
-        Ok(!known.insert(reply.version).is_empty())
+        Ok(last.lists_version.as_ref().is_some_and(|version| !version.is_empty()))
+    }
+
+    async fn read_users(&self, last: &LastRead) -> Result<LastRead, StoreError> {
+        let (began, mut directory) = (Some(Instant::now()), self.directory());
+        let (mut lists_version, mut accounts_version) = (last.lists_version.clone(), last.accounts_version);
+        let (mut updates, mut starts_afresh, mut has_more) = (Vec::new(), false, true);
+        while has_more {
+            let request = ReadUsers { known_lists_version: lists_version.as_deref(), accounts_since: accounts_version };
+            let (page, payloads) = self.home().run_with(&request, Payloads::NONE).await?;
+            if let Some(lists) = page.lists {
+                let lists: Result<_, _> =
+                    payloads.range(lists).iter().map(|list| serde_json::from_slice(list)).collect();
+                directory = Arc::new(directory.with_lists(lists.map_err(|_| RecordError::Corrupt)?));
+            }
+            if page.accounts_reached.generation != accounts_version.generation {
+                (updates, starts_afresh) = (Vec::new(), true);
+            }
+            for AccountUpdate { name, record } in page.accounts {
+                let account = record.map(|record| record::decode(&payloads.get(record))).transpose();
+                let account = account.inspect_err(|error| tracing::error!(user = name, %error, "cannot read a user"));
+                updates.push((name, account.ok().flatten()));
+            }
+            (lists_version, accounts_version, has_more) =
+                (Some(page.lists_version), page.accounts_reached, page.has_more);
+        }
+        // All pages are applied at once. Otherwise an account on a later page would briefly look deleted.
+        directory.update_accounts(updates, starts_afresh);
+        *self.0.directory.directory.write().unwrap_or_else(PoisonError::into_inner) = Some(directory);
+        Ok(LastRead { began, lists_version, accounts_version })
     }
 
     /// Returns why `check` fails, if it does. Redis is asked again before a refusal, since the user may be new.

@@ -1,24 +1,14 @@
-//! The hard limits that an admin may give a user, beyond the fair shares that every user has.
+//! Holds requests to a rate.
 
 use std::{
     sync::{Mutex, PoisonError},
     time::{Duration, Instant},
 };
 
-use relayer_shared::{codec::units::Size, model::rate::Rate};
+use relayer_shared::model::rate::Rate;
 
-/// The limit on channels of a user who is no admin, unless the user's entry sets another.
-pub const DEFAULT_MAX_CHANNELS: usize = 1000;
 /// A user who has been quiet may send this much of their rate at once.
 const BURST: Duration = Duration::from_secs(1);
-
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Limits {
-    pub bytes: Option<Size>,
-    pub rate: Option<Rate>,
-    pub in_flight: Option<u32>,
-    pub channels: Option<usize>,
-}
 
 /// Counts one user's requests against a rate.
 #[derive(Debug, Default)]
@@ -28,6 +18,11 @@ pub struct RateLimiter {
 }
 
 impl RateLimiter {
+    /// Whether a new limiter would allow the same.
+    pub fn is_idle(&self, now: Instant) -> bool {
+        self.busy_until.lock().unwrap_or_else(PoisonError::into_inner).is_none_or(|time| time <= now)
+    }
+
     /// Counts a request, or returns how long the user must wait before another is allowed.
     pub fn count(&self, rate: Rate, now: Instant) -> Result<(), Duration> {
         let mut busy_until = self.busy_until.lock().unwrap_or_else(PoisonError::into_inner);
