@@ -65,6 +65,14 @@ pub fn given<'a>(parameters: &[(&'a str, &'a Option<String>)]) -> Vec<(&'a str, 
     parameters.iter().filter_map(|(name, value)| Some((*name, value.as_deref()?))).collect()
 }
 
+/// Parses an argument that is a JSON object, or `-` for one on standard input, which keeps secrets out of the process list.
+pub fn settings_object(argument: &str) -> anyhow::Result<Value> {
+    let text = if argument == "-" { std::io::read_to_string(std::io::stdin())? } else { argument.to_owned() };
+    let object = serde_json::from_str(text.trim_start_matches('\u{feff}'))
+        .map_err(|error| anyhow!("the settings are not JSON: {error}"))?;
+    Some(object).filter(Value::is_object).ok_or_else(|| anyhow!("the settings must be a JSON object"))
+}
+
 impl Client {
     pub async fn request(&self, method: Method, path: &[&str], query: &Query<'_>) -> anyhow::Result<RequestBuilder> {
         let build = async || {

@@ -59,7 +59,7 @@ enum Command {
     Pub(Publish),
     /// Print events as they are published
     Tail(Tail),
-    /// List the channels and their depths
+    /// List the channels; register, change, pause, resume or test one
     Channels(Channels),
     /// List the users; make, change or remove one, or their tokens
     Users(Users),

@@ -41,7 +41,7 @@ enum Action {
 #[command(next_help_heading = ONE_CALL)]
 struct Choice {
     /// One job's id or name
-    #[arg(conflicts_with_all = ["all", "topic", "lane", "error", "since", "until"])]
+    #[arg(conflicts_with_all = ["all", "topic", "lane", "channel", "error", "since", "until"])]
     id: Option<String>,
     /// Every one, which needs saying when there is no filter
     #[arg(long)]
@@ -59,6 +59,9 @@ struct Filters {
     /// Only those of this lane
     #[arg(long)]
     lane: Option<String>,
+    /// Only those of this channel. --topic is then the channel's topic or filter
+    #[arg(long, requires = "topic")]
+    channel: Option<String>,
     /// Only those with this topic
     #[arg(long)]
     topic: Option<String>,
@@ -72,8 +75,15 @@ struct Filters {
 
 impl Filters {
     fn query(&self) -> Vec<(&str, &str)> {
-        let Self { error, lane, topic, since, until } = self;
-        given(&[("error", error), ("lane", lane), ("topic", topic), ("since", since), ("until", until)])
+        let Self { error, lane, channel, topic, since, until } = self;
+        given(&[
+            ("error", error),
+            ("lane", lane),
+            ("channel", channel),
+            ("topic", topic),
+            ("since", since),
+            ("until", until),
+        ])
     }
 }
 

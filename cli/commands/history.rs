@@ -13,11 +13,14 @@ use crate::{
 #[command(next_help_heading = ONE_CALL)]
 pub struct History {
     /// A job's id or name, for its timeline. Without it, the latest events of all jobs are listed
-    #[arg(conflicts_with_all = ["topic", "state", "since", "until", "limit"])]
+    #[arg(conflicts_with_all = ["topic", "event", "state", "since", "until", "limit"])]
     id: Option<String>,
     /// Only jobs with this topic
     #[arg(long)]
     topic: Option<String>,
+    /// Only the deliveries of the event with this id, which `pub` printed
+    #[arg(long, value_name = "ID")]
+    event: Option<String>,
     /// Only these states, such as error or retrying,error
     #[arg(long)]
     state: Option<String>,
@@ -37,7 +40,13 @@ pub struct History {
 impl History {
     pub async fn run(&self) -> anyhow::Result<()> {
         let path: Vec<&str> = ["history"].into_iter().chain(self.id.as_deref()).collect();
-        let filters = [("topic", &self.topic), ("state", &self.state), ("since", &self.since), ("until", &self.until)];
+        let filters = [
+            ("topic", &self.topic),
+            ("event", &self.event),
+            ("state", &self.state),
+            ("since", &self.since),
+            ("until", &self.until),
+        ];
         let limit = if self.id.is_some() { usize::MAX } else { self.limit as usize };
         let events = self.client.collect(&path, &given(&filters), "events", limit).await?;
         self.client.print_list(

@@ -50,7 +50,7 @@ impl Metrics {
         let kind = match kind {
             JobKind::OneWay | JobKind::WithResult | JobKind::WithCallback => "relay",
             JobKind::Callback => "callback",
-            JobKind::Push => "push",
+            JobKind::Push | JobKind::Webhook => "push",
             JobKind::Forward => "forward",
         };
         self.attempts.get_or_create(&[("kind", kind), ("outcome", outcome)]).inc();

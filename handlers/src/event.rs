@@ -48,6 +48,9 @@ pub struct Task {
     pub topic: Option<String>,
     pub trace_id: Option<String>,
     pub name: Option<String>,
+    /// For a channel's job: the channel's name, and the id that was answered when its event was published.
+    pub channel: Option<String>,
+    pub event: Option<Id>,
     /// Present if the job came through QStash's API.
     pub qstash: Option<Summary>,
     pub method: String,
@@ -114,6 +117,12 @@ impl Event {
             }
             if let Some(name) = &task.name {
                 object.serialize_entry("name", name)?;
+            }
+            if let Some(channel) = &task.channel {
+                object.serialize_entry("channel", channel)?;
+            }
+            if let Some(event) = task.event {
+                object.serialize_entry("event", &event.to_string())?;
             }
             if self.state.is_state() {
                 object.serialize_entry("task", &task.view())?;
@@ -210,6 +219,8 @@ impl Task {
             _ => (id, job),
         };
         let began_as_event = job.delivery().is_some_and(|delivery| delivery.trail.began_as_event);
+        let channel = job.delivery().map(|delivery| delivery.key.name.clone());
+        let event = job.delivery().and_then(|delivery| delivery.trail.first_event);
         let body = with_body.then(|| job.shown_body(mask));
         let job = job.masked(mask);
         let qstash = Summary::of(&job);
@@ -221,6 +232,8 @@ impl Task {
             id,
             trace_id: job.policy.extras().trace_id.clone(),
             name: job.policy.extras().name.clone(),
+            channel,
+            event,
             qstash,
             owner: job.owner,
             topic: job.topic,

@@ -39,5 +39,5 @@ impl Handler for ToTopic {
 fn message(id: Id, event: &Event) -> anyhow::Result<Message> {
     let topic = format!("$events/{}", event.state).parse().map_err(anyhow::Error::msg)?;
     let content = Content::new(event.state.name(), "relayer", to_raw_value(event)?);
-    Ok(Message::new(id, topic, content, Trail { hops: Vec::new(), began_as_event: true }))
+    Ok(Message::new(id, topic, content, Trail { began_as_event: true, ..Trail::default() }))
 }

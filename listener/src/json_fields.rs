@@ -83,6 +83,10 @@ impl<'a> Fields<'a> {
         self.optional(name, read)
     }
 
+    pub fn into_entries(self) -> Vec<Entry<'a>> {
+        self.given
+    }
+
     pub fn has(&self, name: &str) -> bool {
         self.given.iter().any(|(given, value)| is_named(given, name) && !is_blank(value))
     }
@@ -126,6 +130,12 @@ pub fn scalar(value: &RawValue) -> Result<String, String> {
     if value.get().starts_with(['"', '[', '{']) { text(value) } else { Ok(value.get().to_owned()) }
 }
 
+/// Parses one of a few words, in any letter case and with `-` or a space for `_`.
+pub fn keyword(value: &RawValue, known: &[&'static str]) -> Result<&'static str, String> {
+    let given = scalar(value)?.trim().to_lowercase().replace(['-', ' '], "_");
+    known.iter().find(|word| **word == given).copied().ok_or_else(|| format!("expected {}", known.join(" or ")))
+}
+
 pub fn boolean(value: &RawValue) -> Result<bool, String> {
     scalar(value)?.trim().to_lowercase().parse().map_err(|_| "expected true or false".to_owned())
 }
@@ -143,7 +153,7 @@ pub fn list<'a, T>(
     items.into_iter().map(read).collect()
 }
 
-type Entry<'a> = (Cow<'a, str>, &'a RawValue);
+pub type Entry<'a> = (Cow<'a, str>, &'a RawValue);
 
 pub struct Entries<'a> {
     found: Vec<Entry<'a>>,

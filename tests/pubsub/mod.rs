@@ -5,3 +5,4 @@ mod channels;
 mod patterns;
 mod publishing;
 mod push_channels;
+mod webhook_channels;

@@ -3,13 +3,18 @@
 
 use std::{sync::Arc, time::Duration};
 
+use bytes::Bytes;
+use http::{HeaderMap, HeaderValue, header::CONTENT_TYPE};
 use relayer_shared::{
-    codec::record::RecordError,
+    codec::{moment, record::RecordError},
     model::{
         decision::{Decision, Next},
+        headers::Headers,
         job::{Job, PREVIEW_BYTES},
         outcome::{Outcome, Response},
-        pubsub::{Channel, Content, Delivery, MAX_EVENT_SIZE, Message, Outlet, Push, Topic, Trail, check_data},
+        pubsub::{
+            Channel, Content, Delivery, MAX_EVENT_SIZE, Message, Outlet, Push, Topic, Trail, check_data, id_of_event,
+        },
         view,
     },
     store::{CatalogVersion, Lease, Origin, Publication, PublishError, Ticket},
@@ -113,7 +118,19 @@ impl Worker {
         mut content: Content,
     ) -> Decision {
         (job.url, job.mode, job.policy.timeout) = (push.next_webhook().to_owned(), channel.mode, push.timeout);
-        job.signer = channel.signer;
+        (job.signer, job.headers) = (channel.signer, push.headers.with_defaults(&job.headers));
+        let keys = push.keys_at(moment::now());
+        if push.is_webhook {
+            send_data_alone(job, push, &content);
+        }
+        if push.is_webhook || delivery.is_test {
+            let wanted = if context.has_handlers { Wanted::PREVIEW } else { Wanted { headers: false, body: None } };
+            let answer = self.attempt(context.ticket, job, &keys, wanted).await;
+            return match delivery.is_test {
+                true => decide::after_test(answer),
+                false => decide::after_webhook(push.retry(), context.ticket, answer),
+            };
+        }
         // A stage of a pipeline passes `reply_to` on with the event. The last stage, which has no `to`, sends the
         // reply.
         let answer_to = push.to.clone().or_else(|| content.reply_to.take());
@@ -122,11 +139,8 @@ impl Worker {
             None if context.has_handlers => Wanted::PREVIEW,
             None => Wanted { headers: false, body: None },
         };
-        let mut decision = decide::after_push(
-            push.retry(),
-            context.ticket,
-            self.attempt(context.ticket, job, &push.keys, wanted).await,
-        );
+        let mut decision =
+            decide::after_push(push.retry(), context.ticket, self.attempt(context.ticket, job, &keys, wanted).await);
         if let (Some(to), Outcome { response: Some(response), error: None }) = (answer_to, &decision.outcome) {
             match answer_data(response, push.to.is_some()) {
                 Ok(None) => {}
@@ -147,6 +161,18 @@ impl Worker {
         decision.outcome = decision.outcome.cut(PREVIEW_BYTES);
         decision
     }
+}
+
+/// Makes the event's data the job's whole body. `Webhook-Id` is the event's id, so that it also outlasts a replay.
+fn send_data_alone(job: &mut Job, push: &Push, content: &Content) {
+    let (mut headers, bytes) = (HeaderMap::new(), content.bytes());
+    let content_type = if bytes.is_some() { "application/octet-stream" } else { "application/json" };
+    headers.insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
+    if let Some(id) = id_of_event(&job.body).and_then(|id| id.to_string().try_into().ok()) {
+        headers.insert("webhook-id", id);
+    }
+    job.headers = push.headers.with_defaults(&headers.iter().collect::<Headers>());
+    job.body = bytes.map_or_else(|| Bytes::copy_from_slice(content.data.get().as_bytes()), Bytes::from);
 }
 
 /// Turns a webhook's response into an event's data, or `None` if the body is empty. A pipeline stage must answer in

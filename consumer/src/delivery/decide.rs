@@ -37,6 +37,17 @@ pub fn after_push(retry: &Retry, ticket: &Ticket, answer: Result<AttemptResponse
     }
 }
 
+/// A 410 disables the channel. Its event waits even if it has no retry left, since a disabled channel keeps its backlog.
+pub fn after_webhook(retry: &Retry, ticket: &Ticket, answer: Result<AttemptResponse, Failure>) -> Decision {
+    let is_gone = answer.as_ref().is_ok_and(|answer| answer.response.status == 410);
+    let decision = after_attempt(retry, ticket.attempts + 1, answer, |status| !(200..300).contains(&status));
+    Decision { is_gone, next: if is_gone { Next::Retry(Millis(0)) } else { decision.next }, ..decision }
+}
+
+pub fn after_test(answer: Result<AttemptResponse, Failure>) -> Decision {
+    after_attempt(&Retry::Waits(Vec::new()), 1, answer, |status| !(200..300).contains(&status))
+}
+
 /// Decides what follows when a webhook refuses a push. Refusals are counted separately from attempts, so that a refusal
 /// after a long outage still gets its few quick retries.
 pub fn refused(retry: &Retry, ticket: &Ticket, outcome: Outcome) -> Decision {

@@ -28,6 +28,10 @@ pub fn by_name() -> Document {
     doc! {"owner": 1, "name": 1, "state": 1, "_id": 1}
 }
 
+pub fn by_event() -> Document {
+    doc! {"event": 1, "state": 1, "_id": 1}
+}
+
 pub fn by_tag() -> Document {
     doc! {"owner": 1, TAGS_FIELD: 1, "state": 1, "_id": 1}
 }
@@ -53,9 +57,11 @@ pub async fn ensure(Collections { states, errors }: &Collections) -> Result<bool
         [(false, false), (false, true), (true, false), (true, true)].map(|(owner, topic)| for_listing(owner, topic));
     let complete = listings.into_iter().chain([by_job()]).map(|keys| IndexModel::builder().keys(keys).build());
     states
-        .create_indexes(
-            complete.chain([only_where_present("name", by_name()), only_where_present(TAGS_FIELD, by_tag())]),
-        )
+        .create_indexes(complete.chain([
+            only_where_present("name", by_name()),
+            only_where_present("event", by_event()),
+            only_where_present(TAGS_FIELD, by_tag()),
+        ]))
         .await?;
     errors.create_index(IndexModel::builder().keys(by_job()).build()).await?;
     Ok(!were_there)

@@ -30,6 +30,8 @@ pub enum HistoryError {
 pub struct Filter<'a> {
     pub owner: Option<&'a str>,
     pub topic: Option<&'a str>,
+    /// The published event whose deliveries are wanted.
+    pub event: Option<Id>,
     /// An empty list matches every state.
     pub states: Vec<EventKind>,
     pub since: Option<i64>,
@@ -101,7 +103,11 @@ impl Database {
         for (field, value) in [("owner", wanted.owner), ("topic", wanted.topic)] {
             filter.extend(value.map(|value| (field.to_owned(), value.into())));
         }
-        let index = indexes::for_listing(wanted.owner.is_some(), wanted.topic.is_some());
+        filter.extend(wanted.event.map(|id| ("event".to_owned(), id.to_string().into())));
+        let index = match wanted.event {
+            Some(_) => indexes::by_event(),
+            None => indexes::for_listing(wanted.owner.is_some(), wanted.topic.is_some()),
+        };
         self.page(Query { filter, index, order: ("_id", -1) }, limit).await
     }
 

@@ -15,6 +15,8 @@ pub struct Decision {
     pub is_refused: bool,
     /// The target gave no response at all, which counts toward opening the lane's circuit breaker.
     pub is_transport_failure: bool,
+    /// A webhook channel's endpoint answered 410, which disables the channel.
+    pub is_gone: bool,
     /// The target answered 429 or 503, and asked for this wait with `Retry-After`.
     pub retry_after: Option<Millis>,
     /// A job that publishes the webhook's answer. The script that settles this job also queues the follow-up.
@@ -37,7 +39,15 @@ pub enum Next {
 
 impl Decision {
     pub fn new(outcome: Outcome, next: Next) -> Self {
-        Self { outcome, next, is_refused: false, is_transport_failure: false, retry_after: None, follow_up: None }
+        Self {
+            outcome,
+            next,
+            is_refused: false,
+            is_transport_failure: false,
+            is_gone: false,
+            retry_after: None,
+            follow_up: None,
+        }
     }
 
     /// The job could not be tried now, for a reason that has nothing to do with its target.

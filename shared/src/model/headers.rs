@@ -57,7 +57,7 @@ impl Headers {
     }
 
     /// These headers, followed by those of `defaults` whose names they lack.
-    pub(crate) fn with_defaults(&self, defaults: &Self) -> Self {
+    pub fn with_defaults(&self, defaults: &Self) -> Self {
         Self::pack(self.iter().chain(defaults.iter().filter(|(name, _)| self.get(name).is_none())))
     }
 

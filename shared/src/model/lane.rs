@@ -37,6 +37,7 @@ impl Lane {
             Source::Callback(_) => {
                 Self::for_callback(&job.owner, job.policy.extras().lane.as_deref(), &job.url.parse().ok()?)
             }
+            Source::Channel(delivery) if delivery.is_test => Self::for_relay(&job.owner, None, &job.url.parse().ok()?),
             Source::Channel(delivery) => Self::for_channel(&job.owner, delivery.channel, delivery.answer_to.is_some()),
         })
     }

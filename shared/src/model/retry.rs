@@ -33,6 +33,9 @@ pub enum Retry {
 }
 
 impl Retry {
+    /// About three days in all, which is how long the senders of webhooks commonly keep trying.
+    pub const FOR_THREE_DAYS: Self = Self::Jittered { first: Millis::seconds(5), cap: Millis::hours(1), count: 105 };
+
     /// Reads a list of waits, or `exponential` and its options.
     pub fn parse(text: &str) -> Option<Self> {
         match text.trim().to_lowercase().strip_prefix("exponential") {

@@ -31,6 +31,17 @@ pub fn random_bytes() -> [u8; 32] {
     bytes
 }
 
+impl SigningKey {
+    pub fn random() -> Self {
+        Self(random_bytes().to_vec().into())
+    }
+
+    /// The key as its receiver is given it.
+    pub fn expose(&self) -> String {
+        format!("whsec_{}", BASE64_STANDARD.encode(&self.0))
+    }
+}
+
 impl FromStr for SigningKey {
     type Err = String;
 

@@ -70,7 +70,7 @@ pub use self::{
     schedules::list::{Run, RunOutcome, Schedule},
     topics::{
         catalog::{Catalog, CatalogVersion, Link},
-        channels::Depth,
+        channels::ChannelStatus,
         live::{LiveFeed, LiveMessage},
         poll::{PollGuard, PollLimits, Polled},
         publication::{Origin, Publication, PublishError},

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use relayer_shared::{
-    model::{id::Id, job::Job, name::NameKind, outcome, view},
+    model::{id::Id, job::Job, lane::Lane, name::NameKind, outcome, pubsub::ChannelKey, view},
     store::{Cause, DeadFilter, DeadLetter, DeadPage, Found},
 };
 use serde::{Deserialize, Serialize};
@@ -22,6 +22,7 @@ use crate::{
         },
         error::ApiError,
         id_or_name::{IdOrName, OwnerQuery},
+        pubsub::channels,
         reply::{self, Answer, Done, Json},
     },
 };
@@ -77,6 +78,8 @@ enum Action {
 struct DeadQuery {
     topic: Option<String>,
     lane: Option<String>,
+    /// A channel's name. `topic` is then the channel's topic or filter.
+    channel: Option<String>,
     /// Exactly this error.
     error: Option<String>,
     /// A time in RFC 3339, a date, or `2h` for two hours ago.
@@ -115,15 +118,30 @@ impl DeadQuery {
     fn has_filter(&self) -> bool {
         self.topic.is_some()
             || self.lane.is_some()
+            || self.channel.is_some()
             || self.error.is_some()
             || self.since.is_some()
             || self.until.is_some()
     }
 
+    async fn lane(&self, app: &App, user: &User) -> Answer<Option<Lane>> {
+        match (&self.channel, &self.topic, &self.lane) {
+            (None, _, lane) => lane.as_deref().map(|name| lane_named(&user.name, name)).transpose(),
+            (Some(name), Some(topic), None) => {
+                let topic = topic.parse().map_err(|error| ApiError::invalid(format!("invalid topic: {error}")))?;
+                Ok(Some(
+                    channels::find(&app.store, user, &ChannelKey { topic, name: name.clone() }, true).await?.lane(),
+                ))
+            }
+            _ => Err(ApiError::invalid("with channel, give the channel's topic or filter in topic, and no lane")),
+        }
+    }
+
     /// Builds the store's filter. With no cursor, `first_span` makes the range to scan from `since` and `until`, which
     /// it gets in microseconds.
-    fn filter<'a>(
+    async fn filter<'a>(
         &'a self,
+        app: &App,
         user: &'a User,
         first_span: impl Fn(i64, Option<i64>) -> (i64, i64),
     ) -> Answer<DeadFilter<'a>> {
@@ -132,8 +150,8 @@ impl DeadQuery {
         let first_span = || first_span(since.map_or(0, micros), until.map(|until| micros(until) + 999));
         Ok(DeadFilter {
             owner: user.owner_filter(),
-            topic: self.topic.as_deref(),
-            lane: self.lane.as_deref().map(|name| lane_named(&user.name, name)).transpose()?,
+            topic: self.topic.as_deref().filter(|_| self.channel.is_none()),
+            lane: self.lane(app, user).await?,
             error: self.error.as_deref().map(outcome::as_stored),
             span: self.cursor.map_or_else(first_span, |cursor| cursor.0),
         })
@@ -155,7 +173,7 @@ struct DeadList {
 
 async fn list(call: Arc<Call>, _: Nothing, query: DeadQuery) -> Answer<Json<DeadList>> {
     let (app, user) = (&call.app, call.user()?);
-    let filter = query.filter(&user, |since, until| (until.unwrap_or(END_OF_TIME), since))?;
+    let filter = query.filter(app, &user, |since, until| (until.unwrap_or(END_OF_TIME), since)).await?;
     let reservation = wait_for_memory(app.budget.reserve(2 * DeadPage::MAX_BYTES)).await?;
     let page = app.store.dead_letters(&filter, Limit::or_default(query.limit)).await?;
     let list = DeadList {
@@ -242,7 +260,8 @@ async fn act_on_many(call: Arc<Call>, query: DeadQuery, action: Action) -> Answe
     let everything =
         DeadFilter { owner: user.owner_filter(), topic: None, lane: None, error: None, span: (END_OF_TIME, 0) };
     let latest = app.store.dead_letters(&everything, 1).await?.letters.pop().map_or(0, |letter| letter.died);
-    let filter = query.filter(&user, |since, until| (since, until.unwrap_or(latest).min(latest).max(since)))?;
+    let filter =
+        query.filter(app, &user, |since, until| (since, until.unwrap_or(latest).min(latest).max(since))).await?;
 
     let page = app.store.dead_letters(&filter, query.limit.map_or(MAX_STEP_SIZE, |limit| limit.0)).await?;
     if let Some(error) = page.overflow_error.filter(|_| action == Action::Replay) {

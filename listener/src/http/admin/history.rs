@@ -40,6 +40,9 @@ pub fn endpoints() -> Vec<Endpoint> {
 #[derive(Deserialize, IntoParams)]
 struct SearchQuery {
     topic: Option<String>,
+    /// The id that `/pub` answered. Only the deliveries of that event are listed.
+    #[param(value_type = Option<String>)]
+    event: Option<EventId>,
     /// One state, or several with commas between them.
     #[param(value_type = Option<String>)]
     state: Option<States>,
@@ -53,6 +56,9 @@ struct SearchQuery {
     /// The `cursor` from the previous page.
     cursor: Option<String>,
 }
+
+struct EventId(Id);
+parameter!(EventId, |text| text.parse().map(EventId).map_err(|_| "give the id that /pub answered"));
 
 #[derive(Default)]
 struct States(Vec<EventKind>);
@@ -91,6 +97,8 @@ struct JobEvent {
     #[schema(rename = "traceID")]
     trace_id: Option<String>,
     name: Option<String>,
+    channel: Option<String>,
+    event: Option<Id>,
     qstash: Option<HashMap<String, Value>>,
     task: Option<HashMap<String, Value>>,
     attempt: Option<u32>,
@@ -129,7 +137,14 @@ async fn search(call: Arc<Call>, _: Nothing, query: SearchQuery) -> Answer<Json<
     let user = call.user()?;
     let (since, until) = values::span(query.since.as_ref(), query.until.as_ref())?;
     let states = query.state.unwrap_or_default().0;
-    let filter = Filter { owner: user.owner_filter(), topic: query.topic.as_deref(), states, since, until };
+    let filter = Filter {
+        owner: user.owner_filter(),
+        topic: query.topic.as_deref(),
+        event: query.event.map(|id| id.0),
+        states,
+        since,
+        until,
+    };
     let (history, reservation) = (history(&call)?, reserve_page(&call).await?);
     let page = history.search(&filter, query.cursor.as_deref(), Limit::or_default(query.limit)).await?;
     Ok(Json::from_text(view::to_json(&page), Some(reservation)))

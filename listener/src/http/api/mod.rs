@@ -18,6 +18,7 @@ fn all_endpoints() -> Vec<Endpoint> {
         relay::batch::endpoints,
         pubsub::poll::endpoints,
         pubsub::channels::endpoints,
+        pubsub::channel_actions::endpoints,
         pubsub::stream::endpoints,
         pubsub::topics::endpoints,
         pubsub::resources::endpoints,

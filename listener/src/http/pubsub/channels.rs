@@ -1,12 +1,12 @@
-//! `/channels`: registering, listing and deleting channels.
+//! `/channels`: registering, changing, listing and deleting channels.
 
 use std::sync::Arc;
 
-use http::StatusCode;
+use http::{Method, StatusCode};
 use relayer_shared::{
     model::{
-        pubsub::{Channel, ChannelKey, DEFAULT_MAX_BYTES, Outlet, Overflow, TopicFilter},
-        user::permissions::lacking,
+        pubsub::{Channel, ChannelKey, TopicFilter},
+        signing::SigningKey,
     },
     store::Store,
 };
@@ -14,8 +14,9 @@ use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
 use super::{
-    channel_body::{self, ChannelBody, NewChannel},
-    channel_view::ChannelView,
+    channel_body::{self, ChannelPatch, NewChannel},
+    channel_rules,
+    channel_view::{ChannelSettings, ChannelView},
     paths::{ChannelPath, FilterPath},
 };
 use crate::{
@@ -31,8 +32,6 @@ use crate::{
         reply::{self, Answer, Done, Json},
     },
 };
-
-const MAX_CHANNELS: usize = 100_000;
 
 pub fn endpoints() -> Vec<Endpoint> {
     let list_all = |call, Nothing, query: ChannelsQuery| list(call, query);
@@ -50,6 +49,16 @@ pub fn endpoints() -> Vec<Endpoint> {
             "listTopicChannels",
             "List a topic's channels",
         ),
+        Endpoint::new(Method::PATCH, "/topics/{topic}/channels/{channel}", patch).with_body::<ChannelPatch>().named(
+            "Channels",
+            "patchChannel",
+            "Change some of a channel's settings",
+        ),
+        Endpoint::get("/topics/{topic}/channels/{channel}/status", show).named(
+            "Channels",
+            "getChannel",
+            "Show a channel's settings and state",
+        ),
         Endpoint::delete("/topics/{topic}/channels/{channel}", delete).named(
             "Channels",
             "deleteChannel",
@@ -59,119 +68,55 @@ pub fn endpoints() -> Vec<Endpoint> {
 }
 
 #[derive(Serialize, ToSchema)]
-struct RegisteredChannel {
+pub struct RegisteredChannel {
     ok: bool,
     channel: ChannelView,
+    /// A webhook channel's secret, when the channel is registered or the secret is rotated.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    signing_secret: Option<String>,
 }
 
-fn check_channel_count(app: &App, user: &User) -> Answer<()> {
-    let catalog = app.store.catalog();
-    let is_reached = |limit: &usize| catalog.channels().filter(|channel| channel.owner == user.name).count() >= *limit;
-    match user.max_channels().filter(is_reached) {
-        Some(limit) => {
-            Err(ApiError::Conflict(format!("user {} has their limit of {limit} channels (max_channels)", user.name)))
-        }
-        None if catalog.channels().len() >= MAX_CHANNELS => {
-            Err(ApiError::Conflict(format!("there may be {MAX_CHANNELS} channels in all")))
-        }
-        None => Ok(()),
+impl RegisteredChannel {
+    pub async fn answer(app: &App, channel: Arc<Channel>, shows_secret: bool) -> Answer<Json<Self>> {
+        let key = channel.outlet.push().and_then(|push| push.keys.first()).filter(|_| shows_secret);
+        let signing_secret = key.map(SigningKey::expose);
+        Ok(Json::new(&Self { ok: true, channel: ChannelView::of(app, channel).await?, signing_secret }))
     }
 }
 
 async fn register(call: Arc<Call>, _: Nothing, _: Nothing) -> Answer<Json<RegisteredChannel>> {
     let (app, user) = (&call.app, call.user()?);
     let wanted = channel_body::read(&call.read_body().await?, &app.settings).map_err(ApiError::Invalid)?;
-    let (channel, is_new) = loop {
+    loop {
         app.store.refresh_catalog().await?;
         let old = app.store.catalog().get(&wanted.key);
-        if old.is_none() {
-            check_channel_count(app, &user)?;
-        }
-        let channel = build_channel(app, &user, &wanted, old.as_deref())?;
-        if let Some(old) = &old {
-            check_change(app, user.as_ref(), old, &channel).await?;
-        }
+        let channel = channel_rules::build(app, &user, &wanted, old.as_ref()).await?;
         if app.store.set_channel(old.as_ref(), Some(&channel)).await? {
-            break (channel, old.is_none());
+            let is_webhook = channel.outlet.is_webhook();
+            return Ok(RegisteredChannel::answer(app, Arc::new(channel), is_webhook).await?.created_if(old.is_none()));
         }
-    };
-    let channel = ChannelView::of_all(app, &[Arc::new(channel)]).await?.remove(0);
-    Ok(Json::new(&RegisteredChannel { ok: true, channel }).created_if(is_new))
-}
-
-fn build_channel(app: &App, user: &User, wanted: &ChannelBody, old: Option<&Channel>) -> Result<Channel, ApiError> {
-    let mut filters = user.topics.readable(&wanted.key.topic).map_err(ApiError::Forbidden)?;
-    check_permissions(user, wanted, &filters).map_err(ApiError::Forbidden)?;
-    if let Some(old) = old {
-        check_owner(user, old)?;
-        if old.outlet.name() != wanted.outlet.name() {
-            return Err(ApiError::Conflict(format!(
-                "{} is a {} channel; delete it to change its type",
-                old.key,
-                old.outlet.name()
-            )));
-        }
-        // When an admin changes another user's channel, it keeps its filters. The admin's own filters could expose
-        // topics that the owner may not read.
-        if old.owner != user.name {
-            filters.clone_from(&old.filters);
-        }
-    }
-    Ok(Channel {
-        id: old.map_or_else(|| app.store.new_id(), |old| old.id),
-        key: wanted.key.clone(),
-        owner: old.map_or(&user.name, |old| &old.owner).clone(),
-        signer: old.filter(|old| old.owner != user.name).map_or(user.signer, |old| old.signer),
-        rate: wanted.rate,
-        mode: app.access.users.mode(),
-        filters,
-        conditions: wanted.conditions.clone(),
-        capacity: wanted.capacity,
-        max_bytes: wanted.max_bytes,
-        overflow: wanted.overflow,
-        outlet: wanted.outlet_with_kept_secrets(old, &app.mask).map_err(ApiError::invalid)?,
-    })
-}
-
-/// Checks a change to an existing channel. A channel runs with its owner's permissions, whoever changes it.
-async fn check_change(app: &App, user: &User, old: &Arc<Channel>, new: &Channel) -> Result<(), ApiError> {
-    if old.owner != user.name {
-        let directory = app.store.directory();
-        let starts_blocking = new.overflow == Overflow::Block && old.overflow != Overflow::Block;
-        let blocking = if starts_blocking { directory.check_blocking(new) } else { Ok(()) };
-        let was_suspended = directory.check_channel(old).is_err();
-        let running = if was_suspended { Ok(()) } else { directory.check_channel(new) };
-        return blocking.and(running).map_err(|reason| ApiError::Forbidden(format!("the channel's owner, {reason}")));
-    }
-    // The backlog may hold events of topics that the owner can no longer read, and new filters would release them.
-    match old.filters.iter().find(|filter| !user.topics.read.covers(filter)) {
-        Some(lost) if app.store.depths(std::slice::from_ref(old)).await?.iter().any(|held| held.depth > 0) => {
-            let lack = lacking("read", lost.as_str());
-            Err(ApiError::Forbidden(format!("{lack}, which the channel's backlog may need; delete the channel first")))
-        }
-        _ => Ok(()),
     }
 }
 
-fn check_permissions(user: &User, wanted: &ChannelBody, filters: &[TopicFilter]) -> Result<(), String> {
-    for filter in filters {
-        if !user.topics.create.covers(filter) {
-            return Err(lacking("create", filter.as_str()));
+async fn patch(call: Arc<Call>, path: ChannelPath, _: Nothing) -> Answer<Json<RegisteredChannel>> {
+    let (app, user, key, body) = (&call.app, call.user()?, path.key()?, call.read_body().await?);
+    loop {
+        let old = find(&app.store, &user, &key, true).await?;
+        let wanted = channel_body::read_patched(&ChannelSettings::new(&old, &app.mask), &body, &app.settings)
+            .map_err(ApiError::Invalid)?;
+        if wanted.key != key {
+            return Err(ApiError::invalid("a channel's topic and name cannot change; register a new channel"));
         }
-        if wanted.overflow == Overflow::Block && !user.topics.write.covers(filter) {
-            let lack = lacking("write", filter.as_str());
-            return Err(format!(
-                r#"{lack}, which a channel that can block publishers needs; set "overflow":"drop_oldest""#
-            ));
+        let channel = channel_rules::build(app, &user, &wanted, Some(&old)).await?;
+        if app.store.set_channel(Some(&old), Some(&channel)).await? {
+            return RegisteredChannel::answer(app, Arc::new(channel), false).await;
         }
     }
-    if !user.is_admin && wanted.max_bytes > DEFAULT_MAX_BYTES.0 as u64 {
-        return Err(format!("only an admin may set max_bytes above {DEFAULT_MAX_BYTES}"));
-    }
-    if matches!(wanted.outlet, Outlet::Push(_)) {
-        user.check_relay()?;
-    }
-    wanted.outlet.to().map_or(Ok(()), |to| user.topics.check_publish(to))
+}
+
+async fn show(call: Arc<Call>, path: ChannelPath, _: Nothing) -> Answer<Json<ChannelView>> {
+    let channel = find(&call.app.store, &*call.user()?, &path.key()?, true).await?;
+    Ok(Json::new(&ChannelView::of(&call.app, channel).await?))
 }
 
 pub fn check_owner(user: &User, channel: &Channel) -> Result<(), ApiError> {

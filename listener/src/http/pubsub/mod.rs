@@ -1,9 +1,12 @@
 //! The HTTP endpoints for publishing and subscribing, one module for each resource. The `_body` modules parse request
 //! bodies, and `channel_view.rs` formats channels for answers.
 
+pub mod channel_actions;
 mod channel_body;
+mod channel_rules;
 mod channel_view;
 pub mod channels;
+mod outlet_body;
 mod paths;
 pub mod poll;
 pub mod publish;

@@ -1,27 +1,21 @@
 //! Channels, which are durable subscriptions, and the jobs that push or forward their events.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicUsize, Ordering},
-};
-
 use bytes::Bytes;
 use http::{HeaderValue, header::CONTENT_TYPE};
 use serde::{Deserialize, Serialize};
 
-use super::{Match, Topic, TopicFilter, Trail};
+use super::{Match, Push, Topic, TopicFilter, Trail, id_of_event};
 use crate::{
-    codec::units::{Millis, Size},
+    codec::units::Size,
     model::{
         headers::Headers,
         id::Id,
         job::{Job, Mode, Source},
         lane::Lane,
         new_job::NewJob,
-        policy::Policy,
+        policy::{Persistence, Policy},
         rate::Rate,
-        retry::Retry,
-        signing::{Signer, SigningKey},
+        signing::Signer,
     },
 };
 
@@ -76,6 +70,8 @@ pub struct Channel {
 pub enum Overflow {
     Block,
     DropOldest,
+    /// Only for a webhook channel.
+    DeadLetter,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -94,41 +90,6 @@ pub enum Outlet {
     },
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Push {
-    #[serde(rename = "1")]
-    pub webhooks: Vec<String>,
-    /// Where a webhook's answer is published.
-    #[serde(rename = "2")]
-    pub to: Option<Topic>,
-    #[serde(rename = "3")]
-    pub retry: Option<Retry>,
-    #[serde(rename = "4")]
-    pub timeout: Millis,
-    /// The keys that sign deliveries. If there are none, the owner's keys are used.
-    #[serde(rename = "5")]
-    pub keys: Vec<SigningKey>,
-    #[serde(rename = "6")]
-    pub concurrency: u32,
-    /// How many events this process has sent, so that the webhooks are used in rotation.
-    #[serde(skip)]
-    pub turn: Arc<AtomicUsize>,
-}
-
-impl Push {
-    /// By default, a push is retried for about a day in all.
-    const RETRY: Retry = Retry::Doubling { first: Millis::seconds(1), cap: Millis::seconds(600), count: 152 };
-
-    pub fn next_webhook(&self) -> &str {
-        let index = self.turn.fetch_add(1, Ordering::Relaxed).checked_rem(self.webhooks.len());
-        index.map_or("", |index| &self.webhooks[index])
-    }
-
-    pub fn retry(&self) -> &Retry {
-        self.retry.as_ref().unwrap_or(&Self::RETRY)
-    }
-}
-
 /// Ties a job to the channel that made it. The job follows the settings that the channel has when the job runs.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Delivery {
@@ -144,15 +105,30 @@ pub struct Delivery {
     /// Set if the job publishes a webhook's answer, to this topic. A forward channel's own jobs leave it unset.
     #[serde(rename = "5")]
     pub answer_to: Option<Topic>,
+    /// The job is a webhook channel's, so other events go on while it waits for a retry.
+    #[serde(rename = "6", default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_of_webhook: bool,
+    /// The job tests the channel's settings. It runs outside the channel's lane, has one attempt, and keeps a result.
+    #[serde(rename = "7", default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_test: bool,
 }
 
 impl Outlet {
     pub fn name(&self) -> &'static str {
         match self {
             Self::Poll { .. } => "poll",
+            Self::Push(push) if push.is_webhook => "webhook",
             Self::Push(_) => "push",
             Self::Forward { .. } => "forward",
         }
+    }
+
+    pub fn push(&self) -> Option<&Push> {
+        if let Self::Push(push) = self { Some(push) } else { None }
+    }
+
+    pub fn is_webhook(&self) -> bool {
+        self.push().is_some_and(|push| push.is_webhook)
     }
 
     /// How many of the channel's jobs may run at once. A poll channel has no jobs.
@@ -164,7 +140,7 @@ impl Outlet {
     }
 
     pub fn is_ordered(&self) -> bool {
-        matches!(self, Self::Poll { is_ordered: true }) || self.concurrency() == Some(1)
+        matches!(self, Self::Poll { is_ordered: true }) || self.concurrency() == Some(1) && !self.is_webhook()
     }
 
     pub fn to(&self) -> Option<&Topic> {
@@ -189,7 +165,7 @@ impl Channel {
 
     /// Makes the job that pushes or forwards `event`. With `answer_to`, the job instead publishes `event`, which is
     /// then a webhook's answer, to that topic.
-    pub fn job(&self, topic: &str, event: Bytes, trail: Trail, answer_to: Option<Topic>) -> NewJob {
+    pub fn job(&self, topic: &str, event: Bytes, mut trail: Trail, answer_to: Option<Topic>) -> NewJob {
         let webhook = match &self.outlet {
             Outlet::Push(push) if answer_to.is_none() => push.webhooks.first(),
             _ => None,
@@ -207,8 +183,16 @@ impl Channel {
             ),
         };
         let lane = if answer_to.is_some() { self.answer_lane() } else { self.lane() };
-        let delivery =
-            Delivery { channel: self.id, key: self.key.clone(), trail, is_forward: webhook.is_none(), answer_to };
+        trail.first_event = trail.first_event.or_else(|| id_of_event(&event));
+        let delivery = Delivery {
+            channel: self.id,
+            key: self.key.clone(),
+            trail,
+            is_forward: webhook.is_none(),
+            answer_to,
+            is_of_webhook: self.outlet.is_webhook(),
+            is_test: false,
+        };
         let job = Job {
             owner: self.owner.clone(),
             signer: self.signer,
@@ -224,21 +208,20 @@ impl Channel {
         };
         NewJob::new(Id::new(self.id.partition()), lane, job)
     }
+
+    /// Makes a job that sends `event` to a push channel's webhook at once, even while the channel is paused.
+    pub fn test_job(&self, topic: &str, event: Bytes) -> Job {
+        let mut job = self.job(topic, event, Trail::default(), None).job;
+        job.policy.persistence = Some(Persistence::Status);
+        if let Source::Channel(delivery) = &mut job.source {
+            delivery.is_test = true;
+        }
+        job
+    }
 }
 
 impl std::fmt::Display for ChannelKey {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(formatter, "channel {} of topic {}", self.name, self.topic)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn pushes_are_retried_for_about_a_day() {
-        let total: u64 = (1..).map_while(|attempt| Push::RETRY.wait_after(attempt, None)).map(|wait| wait.0).sum();
-        assert_eq!((total as f64 / 3_600_000.0).round(), 24.0);
     }
 }

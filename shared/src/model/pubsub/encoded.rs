@@ -23,6 +23,11 @@ pub struct EncodedMessage {
     msgpack: OnceLock<Vec<u8>>,
 }
 
+/// The id of an event in JSON. It is the first field of an [`Envelope`], so the rest need not be parsed.
+pub fn id_of_event(json: &[u8]) -> Option<Id> {
+    str::from_utf8(json.strip_prefix(br#"{"id":""#)?.get(..36)?).ok()?.parse().ok()
+}
+
 /// An event as users receive it.
 #[derive(Serialize, utoipa::ToSchema)]
 #[schema(as = Event)]

@@ -55,6 +55,9 @@ pub struct Trail {
     /// The message began as a job event. The job events of its own deliveries are not published, as that would loop.
     #[serde(rename = "2")]
     pub began_as_event: bool,
+    /// The id of the event that the message began as. It is set when the first channel takes the message.
+    #[serde(rename = "3", default, skip_serializing_if = "Option::is_none")]
+    pub first_event: Option<Id>,
 }
 
 impl Trail {

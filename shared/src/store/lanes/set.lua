@@ -24,6 +24,11 @@ end
 for field, value in pairs(request.control) do
   if value == 0 then redis.call('HDEL', control_key(lane), field) else redis.call('HSET', control_key(lane), field, whole(value)) end
 end
+-- Whoever resumes a channel believes that its endpoint is back, so its failures are forgotten.
+if request.control.owner_paused == 0 and channel_of(lane) then
+  redis.call('HDEL', channel_key(channel_of(lane)), 'disabled', 'failing_since_ms')
+  redis.call('HDEL', control_key(lane), 'failures', 'probe_at', 'probe_ms')
+end
 if (request.control.pinned_limit or 0) > 1 then end_hold(lane) end
 if is_set_by_owner then redis.call('ZADD', keys.set_by_owners, 0, lane) else redis.call('ZREM', keys.set_by_owners, lane) end
 redis.call(is_administered and 'SADD' or 'SREM', keys.administered, lane)

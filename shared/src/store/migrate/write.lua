@@ -1,5 +1,6 @@
 -- Replaces records with their converted form, and counts them in the ledger. Nothing else changes them while the
 -- migration lasts. If another process has converted a record meanwhile, it is left as it is, and so is counted once.
+-- @include dead/include/channel_count.lua
 -- @include migrate/include/migration.lua
 -- @include usage/include/ledger.lua
 
@@ -9,6 +10,7 @@ local function count_job(kind, id, old_bytes, new_bytes, job)
     ledger.add('redis', owner, 'schedules', new_bytes + ledger.JOB_OVERHEAD_BYTES)
   elseif kind == 'job' and letter_bytes then
     ledger.add('redis', owner, 'dead_letters', letter_bytes + 0)
+    count_channel_letters(job.lane, 1)
   elseif kind == 'job' then
     -- The job's ticket keeps the old size, and that is what is subtracted when the job ends.
     ledger.add_to_lane('redis', job.lane, old_bytes + ledger.JOB_OVERHEAD_BYTES)

@@ -38,7 +38,7 @@ local function promote_due_timers()
   local to_front, to_back, released = {}, {}, {}
   for index, held in ipairs(redis.call('HMGET', keys.timed, unpack(due))) do
     local job = read_ticket(held or due[index])
-    if is_of_channel(job.kind) then count_in(released, job.lane) end
+    if keeps_slot(job.kind) then count_in(released, job.lane) end
     local was_delayed = job.attempts == 0 and not is_of_channel(job.kind)
     if was_delayed then append(to_back, job.lane, write_ticket(job)) else to_front[#to_front + 1] = job end
   end
@@ -90,7 +90,8 @@ local function take_suspects()
   return taken
 end
 
-local function has_retries_left(job) return job.attempts + 1 < job.max_attempts + 0 end
+-- A webhook channel's ticket does not have its retries, which are a setting of the channel.
+local function has_retries_left(job) return job.kind == WEBHOOK or job.attempts + 1 < job.max_attempts + 0 end
 
 -- Takes up to `quantum` jobs from the front of a lane. The lane itself is not changed here: the returned table tells
 -- `finish_visit` what to write. Jobs that an open circuit held back are older, so they go first: one at a time as

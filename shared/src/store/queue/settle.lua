@@ -24,6 +24,7 @@
 -- @include redis/include/pubsub.lua
 -- @include redis/include/repeats.lua
 -- @include topics/include/channels.lua
+-- @include topics/include/health.lua
 -- @include usage/include/usage.lua
 
 local PREVIEW_BYTES = 65536
@@ -47,7 +48,7 @@ end
 
 local function finish(job, item)
   local letter = item.dead_letter
-  local ending = item.rejection and 'rejected' or letter and 'failed' or item.action == 'cancel' and 'cancelled' or 'delivered'
+  local ending = item.rejection and 'rejected' or item.has_failed and 'failed' or item.action == 'cancel' and 'cancelled' or 'delivered'
   -- LLEN raises an error if a follow-up job's lane is not a list. We want that error before anything is written.
   for _, follow_up in ipairs(item.follow_ups or NONE) do redis.call('LLEN', lane_key(follow_up.lane)) end
   if letter then
@@ -122,7 +123,12 @@ local function settle_one(item)
     -- The last events of a job may hold its response.
     if job.has_freed_record then keep_for_events(job.lane, 0, #payloads[event]) end
   end
-  if was_tried then count_attempts(job.lane, item.is_transport_failure and 0 or 1) end
+  -- One event that always makes an endpoint hang must not open the circuit for the others, so its retries do not count.
+  local is_counted = not (item.is_transport_failure and job.kind == WEBHOOK and job.attempts > 1)
+  if was_tried and is_counted then count_attempts(job.lane, item.is_transport_failure and 0 or 1) end
+  if (job.kind == PUSH or job.kind == WEBHOOK) and (action == 'retry' or action == 'end') then
+    channel_health.note(job, item.error or item.dead_letter and item.dead_letter.error, item.is_gone)
+  end
   if not job.stays_busy then count_in(released, job.lane) end
   append(settled_by_token, item.token, item.id)
 end
@@ -142,6 +148,7 @@ look_for_controls(names_in(attempt_counts))
 for lane, counts in pairs(attempt_counts) do guarded(update_breaker, lane, counts.answers, counts.failures) end
 guarded(note_recovered_lanes)
 guarded(write_rejections)
+guarded(channel_health.write)
 guarded(release_lanes, released)
 for _, step in ipairs(END_STEPS) do guarded(step) end
 

@@ -77,6 +77,11 @@ struct OneJob<'a> {
     is_refused: bool,
     #[serde(skip_serializing_if = "is_false")]
     is_transport_failure: bool,
+    #[serde(skip_serializing_if = "is_false")]
+    is_gone: bool,
+    /// The job has ended with an error.
+    #[serde(skip_serializing_if = "is_false")]
+    has_failed: bool,
     /// If the job is a callback, its outcome, to be shown in the result of the job that it reports on.
     #[serde(skip_serializing_if = "Option::is_none")]
     parent: Option<ParentUpdate>,
@@ -185,7 +190,7 @@ fn delivered_group<'a>(group: &'a [Settlement], claimant: &Claimant, payloads: &
 }
 
 fn one_job<'a>(settlement: &'a Settlement, claimant: &Claimant, mask: &Mask, payloads: &mut Payloads) -> OneJob<'a> {
-    let Decision { outcome, next, is_refused, is_transport_failure, retry_after, .. } = &settlement.decision;
+    let Decision { outcome, next, is_refused, is_transport_failure, is_gone, retry_after, .. } = &settlement.decision;
     let (action, wait_ms) = match *next {
         Next::End => (Action::End, None),
         Next::Retry(wait) => (Action::Retry, Some(wait)),
@@ -214,6 +219,8 @@ fn one_job<'a>(settlement: &'a Settlement, claimant: &Claimant, mask: &Mask, pay
         rejection: settlement.rejection(mask),
         is_refused: *is_refused,
         is_transport_failure: *is_transport_failure,
+        is_gone: *is_gone,
+        has_failed: *next == Next::End && outcome.error.is_some(),
         parent: parent.map(|parent| ParentUpdate { id: parent.id, outcome: payloads.add(status_only()) }),
         events: settlement.events(claimant, result.as_ref()).iter().map(|event| payloads.add(encode(event))).collect(),
     }

@@ -37,12 +37,13 @@ impl Settlement {
         bodies.sum::<usize>() + if stores_outcome { outcome.byte_len() } else { 0 }
     }
 
-    /// A failed job always becomes a dead letter. A rejected job does only if no result or callback would report it.
+    /// A failed job becomes a dead letter, unless it was a test. A rejected job does only if no result or callback would report it.
     pub fn is_dead_letter(&self) -> bool {
         let Decision { outcome, next, .. } = &self.decision;
         let is_told = |job: &Job| job.policy.persistence.is_some() || job.policy.callback.is_some();
         let is_unheard_rejection = outcome.rejection().is_some() && !self.job().is_some_and(is_told);
-        *next == Next::End && (outcome.error.is_some() || is_unheard_rejection)
+        let is_test = self.job().and_then(Job::delivery).is_some_and(|delivery| delivery.is_test);
+        *next == Next::End && !is_test && (outcome.error.is_some() || is_unheard_rejection)
     }
 
     /// The text for the job's lane and for the log, if the target rejected the job.

@@ -36,8 +36,10 @@ pub enum JobKind {
     /// The job keeps no result, but a callback will carry its response.
     WithCallback = b'r',
     Callback = b'c',
-    /// A channel's event for a webhook.
+    /// A push channel's event.
     Push = b'p',
+    /// A webhook channel's event.
+    Webhook = b'w',
     /// A channel's event for another topic.
     Forward = b'f',
 }
@@ -46,6 +48,8 @@ impl JobKind {
     pub fn of(job: &Job) -> Self {
         match job.delivery() {
             Some(delivery) if delivery.is_forward => Self::Forward,
+            Some(delivery) if delivery.is_test => Self::WithResult,
+            Some(delivery) if delivery.is_of_webhook => Self::Webhook,
             Some(_) => Self::Push,
             _ if job.parent().is_some() => Self::Callback,
             _ if job.policy.persistence.is_some() => Self::WithResult,
@@ -97,6 +101,7 @@ impl FromStr for Ticket {
                 'r' => JobKind::WithCallback,
                 'c' => JobKind::Callback,
                 'p' => JobKind::Push,
+                'w' => JobKind::Webhook,
                 'f' => JobKind::Forward,
                 _ => JobKind::OneWay,
             },

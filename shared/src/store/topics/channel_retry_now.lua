@@ -5,7 +5,8 @@
 local PAGE = 1000
 
 local lane, cursor = request.lane, request.cursor
-if redis.call('HEXISTS', keys.failing, lane) + redis.call('HEXISTS', keys.busy, lane) < 2 then return reply({ cursor = '0' }) end
+local may_have_timers = request.is_webhook or redis.call('HEXISTS', keys.busy, lane) == 1
+if redis.call('HEXISTS', keys.failing, lane) == 0 or not may_have_timers then return reply({ cursor = '0' }) end
 local next_cursor, fields = unpack(redis.call('HSCAN', keys.timed, cursor, 'COUNT', PAGE))
 for index = 1, #fields, 2 do
   if string.sub(fields[index + 1], -#lane) == lane then redis.call('ZADD', keys.timers, 'XX', whole(now_us), fields[index]) end

@@ -23,6 +23,10 @@ if new then
   for _, lane in ipairs(lanes) do
     redis.call('HSET', control_key(lane), 'limit', new.concurrency, 'is_ordered', is_ordered, 'held_until', 0, 'retry_after', 0)
   end
+  if new.is_webhook then
+    redis.call('HSET', control_key(lanes[1]), 'is_webhook', 1)
+    redis.call('HDEL', control_key(lanes[1]), 'failures', 'probe_at', 'probe_ms')
+  end
   if lanes[1] then redis.call('HSET', control_key(lanes[1]), 'interval', whole(new.interval_us)) end
 else
   -- Consumers cancel the jobs that are left in its lanes.
@@ -40,7 +44,7 @@ end
 
 -- The new settings may fix whatever the lanes were waiting for, so they become ready at once.
 for _, lane in ipairs(lanes) do
-  if redis.call('EXISTS', lane_key(lane)) == 1 then redis.call('ZADD', keys.ready, whole(now_us), lane) end
+  if redis.call('EXISTS', lane_key(lane), held_back_key(lane)) > 0 then redis.call('ZADD', keys.ready, whole(now_us), lane) end
 end
 wake_up('work', '')
 wake_up('room', id)

@@ -1,4 +1,4 @@
-//! Registers, changes and deletes channels, and reads how full they are.
+//! Registers, changes and deletes channels, and reads their state.
 
 use std::sync::Arc;
 
@@ -39,6 +39,7 @@ struct ChannelFields {
     max_bytes: u64,
     drops_oldest: bool,
     is_ordered: bool,
+    is_webhook: bool,
     concurrency: u32,
     interval_us: u64,
 }
@@ -62,6 +63,7 @@ script!("topics/channel_set.lua": SetChannel => SetChannelReply, waits_for_repli
 #[derive(Serialize)]
 struct RetryNow<'a> {
     lane: &'a Lane,
+    is_webhook: bool,
     cursor: String,
 }
 
@@ -74,25 +76,36 @@ struct RetryNowReply {
 script!("topics/channel_retry_now.lua": RetryNow<'_> => RetryNowReply);
 
 #[derive(Serialize)]
-struct ReadDepths {
+struct ReadStatuses {
     channels: Vec<Id>,
 }
 
 #[derive(Deserialize)]
-struct ReadDepthsReply {
-    depths: Vec<Depth>,
+struct ReadStatusesReply {
+    statuses: Vec<ChannelStatus>,
 }
 
-#[derive(Clone, Copy, Deserialize)]
-pub struct Depth {
+/// Times are in Unix milliseconds.
+#[derive(Deserialize)]
+pub struct ChannelStatus {
     /// All the events that the channel holds, including those that are leased or in flight.
     pub depth: u64,
     pub bytes: u64,
     pub leased: u64,
     pub dropped: u64,
+    pub dead_letters: u64,
+    pub is_paused_by_admin: bool,
+    pub is_paused_by_owner: bool,
+    /// Why the channel was disabled, if it is.
+    pub disabled: Option<String>,
+    /// No attempt has succeeded since the last one that failed.
+    pub is_failing: bool,
+    pub last_error: Option<String>,
+    pub last_error_ms: Option<i64>,
+    pub last_success_ms: Option<i64>,
 }
 
-script!("topics/channel_depths.lua": ReadDepths => ReadDepthsReply);
+script!("topics/channel_statuses.lua": ReadStatuses => ReadStatusesReply);
 
 impl Store {
     /// Replaces `old`, as the catalog gave it, with `new`. Either may be absent. Returns false if the channel has
@@ -115,6 +128,7 @@ impl Store {
                 max_bytes: new.max_bytes,
                 drops_oldest: new.overflow == Overflow::DropOldest,
                 is_ordered: new.outlet.is_ordered(),
+                is_webhook: new.outlet.is_webhook(),
                 concurrency: concurrency.unwrap_or(0),
                 interval_us: new.rate.map_or(0, |rate| rate.interval_micros),
             }),
@@ -130,17 +144,18 @@ impl Store {
 
     /// Makes a channel's jobs that are waiting for a retry due now. New settings may have fixed the cause of their
     /// failures, and the jobs of a deleted channel only need to be cancelled.
-    async fn retry_now(&self, channel: &Channel) -> Result<(), StoreError> {
+    pub async fn retry_now(&self, channel: &Channel) -> Result<(), StoreError> {
         let (lane, mut cursor) = (&channel.lane(), "0".to_owned());
         loop {
-            cursor = self.home().run(&RetryNow { lane, cursor }).await?.cursor;
+            cursor = self.home().run(&RetryNow { lane, is_webhook: channel.outlet.is_webhook(), cursor }).await?.cursor;
             if cursor == "0" {
                 return Ok(());
             }
         }
     }
 
-    pub async fn depths(&self, channels: &[Arc<Channel>]) -> Result<Vec<Depth>, StoreError> {
-        Ok(self.home().run(&ReadDepths { channels: channels.iter().map(|channel| channel.id).collect() }).await?.depths)
+    pub async fn channel_statuses(&self, channels: &[Arc<Channel>]) -> Result<Vec<ChannelStatus>, StoreError> {
+        let request = ReadStatuses { channels: channels.iter().map(|channel| channel.id).collect() };
+        Ok(self.home().run(&request).await?.statuses)
     }
 }

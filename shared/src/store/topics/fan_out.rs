@@ -32,8 +32,8 @@ pub struct FanOut {
     pub publication: Arc<Publication>,
     /// Each message, followed by its copies down the links.
     pub messages: Vec<Addressed>,
-    /// Channels that are set to block publishers, but whose owner has lost the permission to do so. When such a channel
-    /// is full, it misses the message instead.
+    /// Channels that miss the message when they are full: webhook channels, which keep it as a dead letter, and those
+    /// that are set to block publishers but whose owner has lost the permission to do so.
     pub non_blocking: HashSet<Id>,
     pub copies: usize,
     pub bytes: usize,
@@ -124,7 +124,11 @@ impl FanOut {
         }
         let may_block =
             |channel: &Channel| directory.check_blocking(channel).and(directory.check_channel(channel)).is_ok();
-        let non_blocking = channels.iter().filter(|channel| channel.overflow == Overflow::Block && !may_block(channel));
+        let non_blocking = channels.iter().filter(|channel| match channel.overflow {
+            Overflow::Block => !may_block(channel),
+            Overflow::DropOldest => false,
+            Overflow::DeadLetter => true,
+        });
         self.non_blocking.extend(non_blocking.map(|channel| channel.id));
         self.messages.push(Addressed { message, channels });
     }

@@ -23,7 +23,7 @@ for _, each in ipairs(request.copies) do
     add_copy(copy, payloads, each.messages)
   end
 end
-write_buffers(payloads[request.pending_event], payloads[request.dropped_event])
+write_buffers(request.records, payloads)
 for buffer in pairs(reserved_by_buffer) do redis.call('HSET', channel_key(buffer.id), 'reserved', whole(math.max(buffer.reserved, 0))) end
 
 local bytes = request.next and math.min(request.bytes, bytes_left + 0) or bytes_left + 0

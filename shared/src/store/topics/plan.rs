@@ -15,7 +15,7 @@ use tokio::{
 
 use super::{
     fan_out::{FanOut, MAX_CALL_BYTES, MAX_CALL_COST, cost_of_copy},
-    publish::{ChannelCopy, DROPPED},
+    publish::{ChannelCopy, CopyRecords},
 };
 use crate::{
     codec::record,
@@ -25,7 +25,6 @@ use crate::{
     },
     store::{
         Store, StoreError,
-        events::add::PENDING,
         redis::script::{Payload, PayloadRange, Payloads, is_false, script},
         usage::shares::ByteLimits,
     },
@@ -118,8 +117,7 @@ struct Step {
     bytes: usize,
     copies: Vec<StepCopy>,
     byte_limits: ByteLimits,
-    pending_event: Payload,
-    dropped_event: Payload,
+    records: CopyRecords,
 }
 
 #[derive(Serialize)]
@@ -256,8 +254,7 @@ impl Store {
             bytes: planned.iter().map(|channel| plan.need_of(channel).bytes).sum(),
             copies: channels.iter().flat_map(|(each, channel)| plan.copies_for(each, channel, &mut payloads)).collect(),
             byte_limits,
-            pending_event: payloads.add(PENDING.clone()),
-            dropped_event: payloads.add(DROPPED.clone()),
+            records: CopyRecords::new(&mut payloads),
         };
         Ok(self.home().run_with(&step, &payloads).await?.0.next)
     }

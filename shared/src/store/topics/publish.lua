@@ -157,7 +157,7 @@ for _, item in ipairs(request.items) do
 end
 
 local has_saved, has_unsaved = last_values.write()
-write_buffers(payloads[request.pending_event], payloads[request.dropped_event])
+write_buffers(request.records, payloads)
 write_live()
 -- If the batch only changed values in memory, its reply is kept in memory too, so that it costs no write to disk.
 if not (has_saved or must_be_saved) then redis.set_repl(redis.REPL_NONE) end

@@ -18,7 +18,7 @@ use crate::{
         id::Id,
         idempotency::IdempotencyKey,
         outcome::Outcome,
-        pubsub::{Channel, EncodedMessage, Message, Outlet, Topic, Trail},
+        pubsub::{Channel, EncodedMessage, Message, Outlet, Overflow, Topic, Trail},
     },
     store::{
         events::add::PENDING,
@@ -31,11 +31,31 @@ use crate::{
     },
 };
 
-/// The event of a job that a full channel has dropped.
-pub static DROPPED: LazyLock<Bytes> = LazyLock::new(|| {
-    let outcome = Outcome::failure("dropped from a full channel");
-    record::encode(&Change { outcome, ..Change::new(EventKind::Cancelled) }).into()
-});
+/// What scripts record about the jobs that they make for channels.
+#[derive(Serialize)]
+pub struct CopyRecords {
+    pending_event: Payload,
+    /// For a job that a full channel has dropped.
+    dropped_event: Payload,
+    /// For a job that a full channel has made a dead letter.
+    no_room_event: Payload,
+    no_room_outcome: Payload,
+    no_room_error: &'static str,
+}
+
+impl CopyRecords {
+    pub fn new(payloads: &mut Payloads) -> Self {
+        const NO_ROOM: &str = "the channel had no room for this event";
+        static RECORDS: LazyLock<[Bytes; 3]> = LazyLock::new(|| {
+            let event = |kind, error| record::encode(&Change { outcome: Outcome::failure(error), ..Change::new(kind) });
+            let dropped = event(EventKind::Cancelled, "dropped from a full channel");
+            [dropped, event(EventKind::Error, NO_ROOM), record::encode(&Outcome::failure(NO_ROOM))].map(Bytes::from)
+        });
+        let [dropped_event, no_room_event, no_room_outcome] = RECORDS.clone().map(|record| payloads.add(record));
+        let pending_event = payloads.add(PENDING.clone());
+        Self { pending_event, dropped_event, no_room_event, no_room_outcome, no_room_error: NO_ROOM }
+    }
+}
 
 #[derive(Serialize)]
 pub struct Publish<'a> {
@@ -43,8 +63,7 @@ pub struct Publish<'a> {
     /// The version of the catalog by which the channels were chosen. Without it, the script publishes nothing, and only
     /// repeats its reply to this batch if it has given one.
     catalog: Option<CatalogVersion>,
-    pending_event: Payload,
-    dropped_event: Payload,
+    records: CopyRecords,
     byte_limits: ByteLimits,
     items: Vec<Item<'a>>,
 }
@@ -114,6 +133,9 @@ pub struct ChannelCopy {
     /// If the channel is full, it misses these messages, and the publication goes ahead.
     #[serde(skip_serializing_if = "is_false")]
     is_best_effort: bool,
+    /// The message's topic, if a message that the channel misses is to become a dead letter.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    letter_topic: Option<String>,
 }
 
 #[derive(Serialize)]
@@ -172,7 +194,7 @@ impl<'a> Publish<'a> {
         byte_limits: ByteLimits,
     ) -> (Self, Payloads) {
         let mut payloads = Payloads::default();
-        let (pending_event, dropped_event) = (payloads.add(PENDING.clone()), payloads.add(DROPPED.clone()));
+        let records = CopyRecords::new(&mut payloads);
         let item = |group: &'a [FanOut]| {
             let writes: Vec<_> = group.iter().filter_map(plain_write).collect();
             if writes.is_empty() {
@@ -187,7 +209,7 @@ impl<'a> Publish<'a> {
         };
         let groups = fan_outs.chunk_by(|one, next| plain_write(one).is_some() && plain_write(next).is_some());
         let items = groups.map(item).collect();
-        (Self { batch, catalog, pending_event, dropped_event, byte_limits, items }, payloads)
+        (Self { batch, catalog, records, byte_limits, items }, payloads)
     }
 }
 
@@ -277,6 +299,7 @@ impl ChannelCopy {
     ) -> Self {
         let is_poll = matches!(channel.outlet, Outlet::Poll { .. });
         let job = (!is_poll).then(|| JobFields::new(&channel.job(topic, json.clone(), trail.clone(), None), payloads));
-        Self { channel: channel.id, job, is_best_effort }
+        let letter_topic = (channel.overflow == Overflow::DeadLetter).then(|| topic.to_owned());
+        Self { channel: channel.id, job, is_best_effort, letter_topic }
     }
 }

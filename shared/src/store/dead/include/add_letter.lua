@@ -1,4 +1,5 @@
 -- Adds a job to the dead letters.
+-- @include dead/include/channel_count.lua
 -- @include overflow/include/references.lua
 -- @include queue/include/ticket.lua
 -- @include usage/include/ledger.lua
@@ -17,6 +18,7 @@ local function add_letter(job, outcome, topic, cause, has_response)
   redis.call('HSET', letter_key(job.id), 'ticket', write_held(job), 'outcome', outcome, 'bytes', whole(bytes),
     'moved', whole(moved), 'topic', topic, 'error', cause)
   redis.call('ZADD', keys.dead, died, job.id)
+  count_channel_letters(job.lane, 1)
   -- A response is counted apart, because unlike the job's record it never moves to MongoDB.
   local response_bytes = has_response and #outcome or 0
   if has_response then redis.call('HSET', letter_key(job.id), 'response_bytes', response_bytes) end

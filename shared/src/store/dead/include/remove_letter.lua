@@ -1,4 +1,5 @@
 -- Removes a dead letter, for the scripts that replay, purge and trim them.
+-- @include dead/include/channel_count.lua
 -- @include queue/include/counts.lua
 -- @include queue/include/ticket.lua
 -- @include usage/include/ledger.lua
@@ -14,6 +15,7 @@ local function remove_letter(id)
   local job = read_ticket(letter[1] or id)
   redis.call('ZREM', key_for.owner_dead(owner_of(job.lane)), id)
   redis.call('DEL', letter_key(id))
+  count_channel_letters(job.lane, -1)
   count_usage('dead', -1, -(tonumber(letter[2]) or 0))
   ledger.add('redis', owner_of(job.lane), 'failed_responses', -(letter[4] or 0))
   ledger.add('redis', owner_of(job.lane), 'dead_letters', (letter[4] or 0) - (tonumber(letter[2]) or 0))

@@ -5,6 +5,8 @@
 -- @include queue/include/ticket.lua
 
 local BREAKING_FAILURES, FIRST_PROBE_MS, MAX_PROBE_MS = 50, 1000, 30000
+-- Thousands of customers' endpoints may hang at once, so their circuits open sooner, and their probes become rarer.
+local WEBHOOK_BREAKING_FAILURES, WEBHOOK_MAX_PROBE_MS = 10, 300000
 -- When its circuit closes, a lane may have FIRST_RAMP jobs in flight. Each response allows one more, and at LAST_RAMP
 -- the limit is lifted.
 local FIRST_RAMP, LAST_RAMP = 2, 1024
@@ -29,15 +31,16 @@ end
 
 local function interval_of(control) return math.max(control.interval or 0, control.owner_interval or 0, control.admin_interval or 0) end
 
--- The circuit never opens for an ordered lane or a channel's lane. They have few jobs in flight anyway, and holding
+-- The circuit never opens for an ordered lane or a push channel's lane. They have few jobs in flight anyway, and holding
 -- some jobs back would change their order.
 local function is_circuit_open(lane, control)
+  if control.is_webhook then return (control.failures or 0) >= WEBHOOK_BREAKING_FAILURES end
   return (control.failures or 0) >= BREAKING_FAILURES and control.is_ordered ~= 1 and not channel_of(lane)
 end
 
 -- Returns a table with `free_slots`, how many more jobs the lane may have in flight, and `opens_at`, when it may start
 -- the next job. A rate limit adds `interval` and `start`, and a window adds `window`. The circuit breaker's fields are
--- `is_circuit_open`, `probe_at` and `probe_ms`.
+-- `is_circuit_open`, `probe_at`, `probe_ms` and `max_probe_ms`.
 local function read_limits(lane)
   local control = read_control(lane)
   if not control then return NO_LIMITS end
@@ -45,7 +48,7 @@ local function read_limits(lane)
   local max_in_flight = math.min(control.limit or unlimited, control.owner_limit or unlimited, control.admin_limit or unlimited)
   max_in_flight = math.min(max_in_flight, control.ramp or unlimited)
   if control.is_ordered == 1 then max_in_flight = 1 end
-  if channel_of(lane) then
+  if channel_of(lane) and not control.is_webhook then
     -- A pipeline channel stops calling its webhook while too many answers are waiting to be published.
     max_in_flight = math.min(max_in_flight, 2 * max_in_flight + 1 - (tonumber(redis.call('HGET', keys.depths, lane .. ANSWERS)) or 0))
   end
@@ -54,6 +57,7 @@ local function read_limits(lane)
     is_controlled = true, free_slots = is_paused and 0 or max_in_flight - busy_in(lane),
     is_paused = is_paused, opens_at = math.max(control.held_until or 0, control.retry_after or 0),
     is_circuit_open = is_circuit_open(lane, control), probe_at = control.probe_at or 0, probe_ms = control.probe_ms or FIRST_PROBE_MS,
+    max_probe_ms = control.is_webhook and WEBHOOK_MAX_PROBE_MS or MAX_PROBE_MS,
   }
   if interval_of(control) > 0 then
     limits.interval = interval_of(control)
@@ -87,7 +91,7 @@ local function note_starts(lane, limits, count, has_probed)
     if window.count >= window.max then limits.opens_at = math.max(limits.opens_at, window.ends_at) end
   end
   if has_probed then
-    local wait_ms = math.min(limits.probe_ms * 2, MAX_PROBE_MS)
+    local wait_ms = math.min(limits.probe_ms * 2, limits.max_probe_ms)
     limits.probe_at = now_us + wait_ms * 1000
     redis.call('HSET', control_key(lane), 'probe_at', whole(limits.probe_at), 'probe_ms', wait_ms)
   end
@@ -112,9 +116,10 @@ local function update_breaker(lane, answers, failures)
     if ramp and ramp < LAST_RAMP then redis.call('HSET', key, 'ramp', ramp) end
     mark_ready_if_waiting(lane)
   end
-  if failures == 0 or channel_of(lane) then return end
+  local is_webhook = control and control.is_webhook
+  if failures == 0 or channel_of(lane) and not is_webhook then return end
   has_no_control[lane] = nil
-  if redis.call('HINCRBY', key, 'failures', failures) >= BREAKING_FAILURES then
+  if redis.call('HINCRBY', key, 'failures', failures) >= (is_webhook and WEBHOOK_BREAKING_FAILURES or BREAKING_FAILURES) then
     redis.call('HSETNX', key, 'probe_at', whole(now_us + FIRST_PROBE_MS * 1000))
   end
 end

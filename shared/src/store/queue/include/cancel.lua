@@ -40,7 +40,7 @@ local function remove_ticket(place, job, listed)
     local list = listed and (listed.is_held_back and held_back_key or lane_key)(job.lane)
     if list then sweeps[list] = sweeps[list] or listed.index end
   end
-  if place == 'timed' and is_of_channel(job.kind) or job.list == keys.suspects then release_lanes({ [job.lane] = 1 }) end
+  if place == 'timed' and keeps_slot(job.kind) or job.list == keys.suspects then release_lanes({ [job.lane] = 1 }) end
 end
 
 local function tidy_lane(lane, sweeps)

@@ -35,9 +35,9 @@ local function try_again(job, wait_ms)
     redis.call('HSET', control_key(job.lane), 'held_until', whole(due_us), 'held_for', job.id)
   else
     set_timer(job, due_us)
-    -- A channel's job keeps its slot in the lane. Otherwise a channel whose webhook is down would move its whole
+    -- A push channel's job keeps its slot in the lane. Otherwise a channel whose webhook is down would move its whole
     -- backlog to the timers, where `drop_oldest` cannot reach it.
-    job.stays_busy, has_set_retry_timer = is_of_channel(job.kind), true
+    job.stays_busy, has_set_retry_timer = keeps_slot(job.kind), true
   end
   note_waiting(job)
 end

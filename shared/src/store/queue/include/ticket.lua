@@ -1,9 +1,11 @@
 -- Reads and writes tickets. A ticket is all that scripts know of a job:
 -- `<id> <bytes> <attempts> <crashes> <refusals> <max_attempts> <since> <kind>`.
 -- When stored outside its lane, it has ` <lane>` added and is called a held ticket. `ticket.rs` explains the fields.
-local WITH_RESULT, WITH_CALLBACK, CALLBACK, PUSH, FORWARD = 'k', 'r', 'c', 'p', 'f'
+local WITH_RESULT, WITH_CALLBACK, CALLBACK, PUSH, WEBHOOK, FORWARD = 'k', 'r', 'c', 'p', 'w', 'f'
 
-local function is_of_channel(kind) return kind == PUSH or kind == FORWARD end
+local function is_of_channel(kind) return kind == PUSH or kind == WEBHOOK or kind == FORWARD end
+-- Whether a job counts toward its lane's concurrency while it waits for a retry.
+local function keeps_slot(kind) return kind == PUSH or kind == FORWARD end
 local function has_history(kind) return kind ~= CALLBACK and kind ~= FORWARD end
 
 local ID = '%x%x%x%x%x%x%x%x%-%x%x%x%x%-%x%x%x%x%-%x%x%x%x%-%x%x%x%x%x%x%x%x%x%x%x%x'

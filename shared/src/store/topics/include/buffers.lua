@@ -1,4 +1,5 @@
 -- Gathers what a batch adds to channels' buffers, and writes it with a few calls for each channel.
+-- @include dead/include/add_letter.lua
 -- @include queue/include/ends.lua
 -- @include queue/include/new_jobs.lua
 -- @include redis/include/pubsub.lua
@@ -6,7 +7,7 @@
 -- @include topics/include/drop_oldest.lua
 -- @include usage/include/shares.lua
 
-local buffers_by_id, buffers, buffer_jobs = {}, {}, {}
+local buffers_by_id, buffers, buffer_jobs, copies_without_room = {}, {}, {}, {}
 
 local function buffer_of(id)
   if not buffers_by_id[id] then
@@ -55,7 +56,11 @@ end
 local function add_copy(copy, sent, messages)
   local buffer = buffer_of(copy.channel)
   if copy.is_best_effort then
-    if buffer_refusal(buffer, copy) then return count_dropped(buffer.id, copy.count) end
+    if buffer_refusal(buffer, copy) then
+      local is_kept = copy.letter_topic and not shares.try('user', owner_of(buffer.own_lane), copy.bytes + ledger.JOB_OVERHEAD_BYTES)
+      if is_kept then copies_without_room[#copies_without_room + 1] = copy else count_dropped(buffer.id, copy.count) end
+      return
+    end
     count_into(buffer, copy)
   end
   if copy.job then
@@ -66,15 +71,23 @@ local function add_copy(copy, sent, messages)
   end
 end
 
-local function write_buffers(pending_event, dropped_event)
-  add_jobs(buffer_jobs, pending_event)
+-- `records` is the request's `CopyRecords`, whose payloads are in `sent`.
+local function write_buffers(records, sent)
+  for _, copy in ipairs(copies_without_room) do
+    local job = read_ticket(copy.job.ticket .. ' ' .. copy.job.lane)
+    redis.call('SET', job_key(job.id), copy.job.record)
+    count_usage('dead', 1, add_letter(job, sent[records.no_room_outcome], copy.letter_topic, records.no_room_error))
+    redis.call('HINCRBY', keys.totals, 'failed', 1)
+    if has_handlers then add_event(job.id, 0, sent[records.no_room_event]) end
+  end
+  add_jobs(buffer_jobs, sent[records.pending_event])
   local were_empty = {}
   for _, buffer in ipairs(buffers) do
     if #buffer.events > 0 then
       if redis.call('LLEN', queue_key(buffer.id)) == buffer.front then were_empty[#were_empty + 1] = buffer.id end
       call_with(buffer.events, 'RPUSH', queue_key(buffer.id))
     end
-    if buffer.drops then drop_oldest(buffer, dropped_event) end
+    if buffer.drops then drop_oldest(buffer, sent[records.dropped_event]) end
   end
   write_ends()
   if #were_empty > 0 then wake_up('news', table.concat(were_empty, ' ')) end
