@@ -14,8 +14,8 @@ use std::process::ExitCode;
 use clap::{Args, CommandFactory, Parser, Subcommand};
 use commands::{
     channels::Channels, consumer::Consumer, dead::Dead, doctor::Doctor, echo::Echo, handlers::Handlers,
-    history::History, jobs::Jobs, lanes::Lanes, listener::Listener, publish::Publish, qstash::Qstash, result::ResultOf,
-    schedules::Schedules, send::Send, status::Status, tail::Tail, up::Up, usage::Usage, users::Users,
+    history::History, inbound::Inbound, jobs::Jobs, lanes::Lanes, listener::Listener, publish::Publish, qstash::Qstash,
+    result::ResultOf, schedules::Schedules, send::Send, status::Status, tail::Tail, up::Up, usage::Usage, users::Users,
 };
 use config::Tables;
 use tokio::runtime::Builder;
@@ -61,6 +61,8 @@ enum Command {
     Tail(Tail),
     /// List the channels; register, change, pause, resume or test one
     Channels(Channels),
+    /// List the addresses that receive webhooks; make or remove one
+    Inbound(Inbound),
     /// List the users; make, change or remove one, or their tokens
     Users(Users),
     /// Show what happened to one job, or the latest events of all
@@ -113,6 +115,7 @@ pub fn run_relayer() -> ExitCode {
         Command::Tail(tail) => once(tail.run()),
         Command::Channels(channels) => once(channels.run()),
         Command::Users(users) => once(users.run()),
+        Command::Inbound(inbound) => once(inbound.run()),
         Command::Health(status) => once(status.check_health()),
         Command::Completions { shell } => {
             let mut script = Vec::new();

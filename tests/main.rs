@@ -15,3 +15,4 @@ mod qstash;
 mod relay;
 mod sharing;
 mod store;
+mod webhooks;

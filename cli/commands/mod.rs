@@ -8,6 +8,7 @@ pub mod doctor;
 pub mod echo;
 pub mod handlers;
 pub mod history;
+pub mod inbound;
 pub mod jobs;
 pub mod lanes;
 pub mod listener;

@@ -13,6 +13,7 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use crate::{
     auth::{access::Access, waits::Waits},
+    http::InboundRates,
     live::{hub::Hub, metered::Metered},
     settings::Settings,
 };
@@ -25,10 +26,11 @@ pub struct App {
     pub publisher: Publisher,
     pub hub: Hub,
     pub waits: Arc<Waits>,
+    pub inbound_rates: InboundRates,
     pub history: Option<Database>,
     pub budget: Budget,
     /// The memory for live connections that have not authenticated yet, whose first message we must read to learn who
-    /// they are.
+    /// they are, and for webhooks whose signature is yet to be checked.
     pub unauthenticated_budget: Budget,
     pub mask: Mask,
     pub stopping: CancellationToken,

@@ -107,6 +107,7 @@ impl Listener {
             intake: Intake::start(store.clone()),
             publisher: Publisher::start(store.clone()),
             waits: Waits::new(limit.max),
+            inbound_rates: Default::default(),
             hub: Hub::new(store.clone()),
             store,
             history,

@@ -1,10 +1,11 @@
 //! Delivers one claimed job, and decides what follows. `request.rs` builds the HTTP request, `attempt.rs` sends it, and
-//! `decide.rs` turns the answer into a [`Decision`]. `channels.rs` handles the jobs of channels, and `qstash.rs` and
-//! `steering.rs` add what only some jobs ask for.
+//! `decide.rs` turns the answer into a [`Decision`]. `channels.rs` handles the jobs of channels, and `inbound.rs`,
+//! `qstash.rs` and `steering.rs` add what only some jobs ask for.
 
 mod attempt;
 mod channels;
 mod decide;
+mod inbound;
 mod qstash;
 mod request;
 mod response_body;
@@ -78,6 +79,9 @@ impl Worker {
     async fn relay(&self, ticket: &Ticket, job: &mut Job, has_handlers: bool) -> Decision {
         if let Some(decision) = self.check_permission(job.mode, |users| users.check_relay(&job.owner, job.mode)).await {
             return decision;
+        }
+        if job.policy.extras().signed_by_inbound.is_some() && Box::pin(self.sign_afresh(job)).await.is_err() {
+            return Decision::postponed();
         }
         let level = if job.policy.calls_back() { Some(Persistence::Body) } else { job.policy.persistence };
         let extras = job.policy.extras();

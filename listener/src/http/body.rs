@@ -8,7 +8,7 @@ use http_body_util::BodyExt;
 use hyper::body::Body;
 use relayer_shared::{
     codec::units::Size,
-    runtime::budget::{Buffer, SMALL_BODY},
+    runtime::budget::{Budget, Buffer, SMALL_BODY},
 };
 use tokio::time::{Instant, timeout, timeout_at};
 
@@ -19,8 +19,16 @@ const MAX_WAIT_TO_DISCARD: Duration = Duration::from_secs(1);
 
 impl Call {
     pub async fn read_body(&self) -> Result<Bytes, ApiError> {
-        let Size(limit) = self.app.settings.max_body;
-        let too_large = || ApiError::BodyTooLarge(format!("the body is over {} (--max-body)", Size(limit)));
+        self.read_body_within((self.app.settings.max_body, "--max-body"), &self.app.budget).await
+    }
+
+    /// The limit comes with the name of the setting that it is from.
+    pub async fn read_body_within(
+        &self,
+        (Size(limit), setting): (Size, &str),
+        budget: &Budget,
+    ) -> Result<Bytes, ApiError> {
+        let too_large = || ApiError::BodyTooLarge(format!("the body is over {} ({setting})", Size(limit)));
         if self
             .headers
             .get_all(TRANSFER_ENCODING)
@@ -40,7 +48,7 @@ impl Call {
         let allowed = self.app.settings.body_timeout;
         let too_slow = |_| ApiError::TooSlow(format!("the body did not arrive within {allowed} (--body-timeout)"));
         let mut deadline = Instant::now() + allowed.duration();
-        let mut buffer = Buffer::new(&self.app.budget, announced.unwrap_or(limit));
+        let mut buffer = Buffer::new(budget, announced.unwrap_or(limit));
         let broken = || ApiError::invalid("the body broke off, or its chunks are malformed");
         loop {
             // The select is biased towards chunks. hyper hands over everything that it has read before it reaches the

@@ -15,6 +15,8 @@ use crate::auth::users::AuthError;
 pub enum ApiError {
     Invalid(Vec<String>),
     Unauthorized(AuthError),
+    /// A webhook's signature is missing, wrong or stale.
+    Unverified(String),
     Forbidden(String),
     NotFound(String),
     /// The path does not take this method. The string lists the methods that it does take.
@@ -60,7 +62,7 @@ impl ApiError {
     pub fn status(&self) -> StatusCode {
         match self {
             Self::Invalid(_) | Self::WrongWebSocketVersion => StatusCode::BAD_REQUEST,
-            Self::Unauthorized(_) => StatusCode::UNAUTHORIZED,
+            Self::Unauthorized(_) | Self::Unverified(_) => StatusCode::UNAUTHORIZED,
             Self::Forbidden(_) => StatusCode::FORBIDDEN,
             Self::NotFound(_) => StatusCode::NOT_FOUND,
             Self::WrongMethod(_) => StatusCode::METHOD_NOT_ALLOWED,
@@ -88,7 +90,8 @@ impl ApiError {
             Self::Unauthorized(unknown) => vec![unknown.to_string()],
             Self::WrongMethod(allowed) => vec![format!("this path takes only {allowed}")],
             Self::WrongWebSocketVersion => vec!["Sec-WebSocket-Version must be 13".to_owned()],
-            Self::Forbidden(cause)
+            Self::Unverified(cause)
+            | Self::Forbidden(cause)
             | Self::NotFound(cause)
             | Self::TooSlow(cause)
             | Self::Conflict(cause)

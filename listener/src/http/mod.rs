@@ -1,6 +1,6 @@
 //! The HTTP port. A request with `X-Relayer-Host` is a relay, whatever its method and path, and goes straight to
 //! `relay`. `qstash` serves the paths under `/v2`. Any other request is for Relayer's own API, which `api` routes to a
-//! module in `pubsub`, `admin` or `dashboard`.
+//! module in `pubsub`, `inbound`, `admin` or `dashboard`.
 
 mod admin;
 mod api;
@@ -10,6 +10,7 @@ mod dashboard;
 mod endpoint;
 mod error;
 mod id_or_name;
+mod inbound;
 mod json_headers;
 mod pubsub;
 mod qstash;
@@ -25,8 +26,8 @@ use hyper::{server::conn::http1, service::service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use relayer_shared::model::view;
 
-pub use self::same_site::is_loopback_url;
 use self::{call::Call, error::ApiError, relay::policy_headers, reply::Response};
+pub use self::{inbound::rates::InboundRates, same_site::is_loopback_url};
 use crate::{
     app::App,
     net::{half_close::HalfClose, socket::Socket},
@@ -67,7 +68,10 @@ pub async fn serve(mut socket: Socket, app: Arc<App>) {
     }
 }
 
-async fn answer(call: Call) -> Response {
+async fn answer(mut call: Call) -> Response {
+    if inbound::receive::may_be_webhook(&call) {
+        Box::pin(inbound::receive::drop_policy_headers(&mut call)).await;
+    }
     let call = Arc::new(call);
     let mut response = route(&call).await;
     if !call.discard_body().await && response.status() != http::StatusCode::SWITCHING_PROTOCOLS {

@@ -41,6 +41,11 @@ impl Headers {
         self.iter().find(|(other, _)| *other == name).map(|(_, value)| value)
     }
 
+    pub fn to_map(&self) -> http::HeaderMap {
+        let pair = |(name, value): (&str, &[u8])| Some((name.parse::<HeaderName>().ok()?, value.try_into().ok()?));
+        self.iter().filter_map(pair).collect()
+    }
+
     /// Makes a list with a single header. `value` must have no line break.
     pub(crate) fn only(name: &HeaderName, value: &str) -> Self {
         Self::pack([(name.as_str(), value)].into_iter())

@@ -8,6 +8,7 @@ pub mod event;
 pub mod headers;
 pub mod id;
 pub mod idempotency;
+pub mod inbound;
 pub mod job;
 pub mod lane;
 pub mod mask;

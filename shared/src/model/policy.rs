@@ -84,6 +84,9 @@ pub struct Extras {
     /// Present if the job came through QStash's API. Its deliveries and callbacks then have QStash's form.
     #[serde(rename = "19", default, skip_serializing_if = "Option::is_none")]
     pub qstash: Option<Box<qstash::MessageFields>>,
+    /// The inbound address whose secret signs each attempt afresh.
+    #[serde(rename = "20", default, skip_serializing_if = "Option::is_none")]
+    pub signed_by_inbound: Option<String>,
 }
 
 /// How a callback is sent, where that differs from the usual way.

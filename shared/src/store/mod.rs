@@ -5,6 +5,7 @@
 mod dead;
 mod error;
 mod events;
+mod inbound;
 mod lanes;
 mod migrate;
 mod names;
@@ -85,6 +86,7 @@ pub use self::{
     users::UserList,
 };
 use self::{
+    inbound::InboundCache,
     qstash::signing_keys::SignerCache,
     topics::{catalog_cache::CatalogCache, plan::StepPacer},
     usage::shares::TotalsCache,
@@ -106,6 +108,7 @@ struct Shared {
     clients: Vec<PartitionClient>,
     catalog: CatalogCache,
     directory: DirectoryCache,
+    inbound: InboundCache,
     user_totals: TotalsCache,
     signers: SignerCache,
     plan_steps: StepPacer,
@@ -139,12 +142,13 @@ impl Store {
         let open = |partition| PartitionClient::open(Dialer::new(deployment.clone(), &settings.namespace, partition));
         let mut clients = vec![open(Partition(0)).await?];
         clients.extend(try_join_all(deployment.partitions.all().skip(1).map(open)).await?);
-        let (catalog, directory, user_totals, signers, plan_steps, overflow) = Default::default();
+        let (catalog, directory, inbound, user_totals, signers, plan_steps, overflow) = Default::default();
         Ok(Self(Arc::new(Shared {
             deployment,
             clients,
             catalog,
             directory,
+            inbound,
             user_totals,
             signers,
             plan_steps,

@@ -8,7 +8,7 @@ mod openapi;
 mod path;
 
 pub use self::filters::{NO_ENDPOINT, answer, path_filter, serve};
-use super::{admin, dashboard, endpoint::Endpoint, pubsub, relay};
+use super::{admin, dashboard, endpoint::Endpoint, inbound, pubsub, relay};
 
 /// warp tries paths in this order, so the busiest come first.
 fn all_endpoints() -> Vec<Endpoint> {
@@ -16,6 +16,7 @@ fn all_endpoints() -> Vec<Endpoint> {
         pubsub::publish::endpoints,
         relay::results::endpoints,
         relay::batch::endpoints,
+        inbound::receive::endpoints,
         pubsub::poll::endpoints,
         pubsub::channels::endpoints,
         pubsub::channel_actions::endpoints,
@@ -23,6 +24,7 @@ fn all_endpoints() -> Vec<Endpoint> {
         pubsub::topics::endpoints,
         pubsub::resources::endpoints,
         pubsub::websocket::endpoints,
+        inbound::addresses::endpoints,
         admin::job_search::endpoints,
         admin::jobs::endpoints,
         admin::dead::endpoints,

@@ -156,7 +156,7 @@ async fn read(call: &Call, user: &User, query: WaitQuery) -> Result<(Duration, b
 }
 
 /// Publishes the events. If the idempotency key shows a repeat, returns the ids that the first request was given.
-async fn send(call: &Call, publication: Publication, deadline: Instant) -> Result<Option<Vec<Id>>, ApiError> {
+pub async fn send(call: &Call, publication: Publication, deadline: Instant) -> Result<Option<Vec<Id>>, ApiError> {
     match call.app.publisher.publish(Arc::new(publication), deadline, &call.connection.stop_waiting).await {
         Ok(()) => Ok(None),
         Err(PublishError::Repeat(Repeat::Same(ids))) => {

@@ -3,7 +3,7 @@
 
 pub mod batch;
 mod batch_item;
-mod forwarded;
+pub mod forwarded;
 mod new_job;
 pub mod policy_headers;
 pub mod results;

@@ -1,0 +1,9 @@
+//! Receiving other services' webhooks: `/inbound` manages the addresses, and `/in/<name>` is where webhooks arrive.
+
+mod address_body;
+mod address_view;
+pub mod addresses;
+mod forward;
+pub mod rates;
+pub mod receive;
+mod verify_body;

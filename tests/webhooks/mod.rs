@@ -1,0 +1,3 @@
+//! Webhooks from providers and to customers, erasing a customer's data, and alerts.
+
+mod inbound;
