@@ -230,7 +230,8 @@ async fn an_admin_registers_a_channel_that_runs_with_its_owners_permissions() {
 
 #[tokio::test]
 async fn the_id_of_an_event_finds_its_deliveries_also_through_a_forward() {
-    let (system, target) = (Mongo::start().await.system(&[], &[]).await, Target::ok().await);
+    let (mongo, target) = (Mongo::start().await, Target::ok().await);
+    let system = mongo.system(&[], &[]).await;
     register(&system.api, "acme", &target.url, json!({})).await;
     system.api.forward("orders", "copies").await;
     system.api.channel("copies", "audit", json!({"webhook": target.url})).await;

@@ -124,6 +124,10 @@ impl ApiError {
 
 impl From<StoreError> for ApiError {
     fn from(error: StoreError) -> Self {
+        // The store logs its outages, but a failed script is known only to its caller.
+        if matches!(error, StoreError::Script(_)) {
+            tracing::error!(%error, "a call failed");
+        }
         match error {
             StoreError::Record(_) => Self::Internal(error.for_callers()),
             _ => Self::Unavailable(error.for_callers()),

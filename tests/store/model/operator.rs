@@ -84,6 +84,7 @@ impl Model {
             keys: Vec::new(),
             concurrency,
             turn: Default::default(),
+            ..Push::default()
         };
         let new = Channel {
             id: self.store.new_id(),

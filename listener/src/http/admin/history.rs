@@ -58,7 +58,7 @@ struct SearchQuery {
 }
 
 struct EventId(Id);
-parameter!(EventId, |text| text.parse().map(EventId).map_err(|_| "give the id that /pub answered"));
+parameter!(EventId, |text: &str| text.parse().map(EventId).map_err(|_| "give the id that /pub answered"));
 
 #[derive(Default)]
 struct States(Vec<EventKind>);

@@ -218,7 +218,7 @@ async fn overview(call: &Call) -> Answer<Json<Overview>> {
     channels.truncate(MAX_IN_OVERVIEW);
     let topics = names.into_iter().take(MAX_IN_OVERVIEW).map(|topic| TopicName { topic }).collect();
     let mut channels = ChannelView::of_all(app, &channels).await?;
-    for webhook in channels.iter_mut().filter_map(|channel| channel.webhooks.as_mut()).flatten() {
+    for webhook in channels.iter_mut().filter_map(|channel| channel.settings.webhooks.as_mut()).flatten() {
         *webhook = webhook.parse::<url::Url>().map(|url| url.origin().ascii_serialization()).unwrap_or_default();
     }
     Ok(Json::new(&Overview { topics, channels, more }))

@@ -38,4 +38,7 @@ local function attach_all(list)
 end
 
 -- Redis gives false for a missing value, but an optional field must be nil. Write `value or nil` for such a field.
-local function reply(fields) return { cmsgpack.pack(fields or {}), reply_payloads } end
+local function reply(fields)
+  -- An empty table would be packed as a list, so we write MessagePack's empty map ourselves.
+  return { fields and next(fields) and cmsgpack.pack(fields) or '\128', reply_payloads }
+end
