@@ -13,7 +13,7 @@ use std::process::ExitCode;
 
 use clap::{Args, CommandFactory, Parser, Subcommand};
 use commands::{
-    channels::Channels, consumer::Consumer, dead::Dead, doctor::Doctor, echo::Echo, handlers::Handlers,
+    channels::Channels, consumer::Consumer, dead::Dead, doctor::Doctor, echo::Echo, erase::Erase, handlers::Handlers,
     history::History, inbound::Inbound, jobs::Jobs, lanes::Lanes, listener::Listener, publish::Publish, qstash::Qstash,
     result::ResultOf, schedules::Schedules, send::Send, status::Status, tail::Tail, up::Up, usage::Usage, users::Users,
 };
@@ -65,6 +65,8 @@ enum Command {
     Inbound(Inbound),
     /// List the users; make, change or remove one, or their tokens
     Users(Users),
+    /// Remove everything that is stored for an owner or for some topics, for good
+    Erase(Erase),
     /// Show what happened to one job, or the latest events of all
     History(History),
     /// List the event handlers and their backlogs, or retire one
@@ -116,6 +118,7 @@ pub fn run_relayer() -> ExitCode {
         Command::Channels(channels) => once(channels.run()),
         Command::Users(users) => once(users.run()),
         Command::Inbound(inbound) => once(inbound.run()),
+        Command::Erase(erase) => once(erase.run()),
         Command::Health(status) => once(status.check_health()),
         Command::Completions { shell } => {
             let mut script = Vec::new();

@@ -6,6 +6,7 @@ pub mod consumer;
 pub mod dead;
 pub mod doctor;
 pub mod echo;
+pub mod erase;
 pub mod handlers;
 pub mod history;
 pub mod inbound;

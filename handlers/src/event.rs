@@ -95,7 +95,8 @@ impl Event {
                 next_attempt: change.retry_in.map(|wait| date + wait.0 as i64),
             }
         };
-        batch.events.into_iter().map(event).collect()
+        let is_kept = |logged: &LoggedEvent| logged.id.is_none_or(|id| !batch.erased.contains(&id));
+        batch.events.into_iter().filter(is_kept).map(event).collect()
     }
 
     /// Writes the event's fields into an object, to which the caller may add others. `date` converts Unix milliseconds

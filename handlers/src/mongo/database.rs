@@ -8,7 +8,7 @@ use mongodb::{
     bson::RawDocumentBuf,
     options::{ClientOptions, ConnectionString, ServerAddress},
 };
-use relayer_shared::{runtime::secret::check_url_password, store::Documents};
+use relayer_shared::{codec::units::Size, runtime::secret::check_url_password, store::Documents};
 use tokio::{sync::OnceCell, time::timeout};
 
 use crate::Settings;
@@ -76,6 +76,17 @@ impl Database {
             .await
             .map_err(|error| anyhow!("{}", error.kind.to_string().split(". Topology").next().unwrap_or_default()))?;
         Ok(info.get_str("version")?.to_owned())
+    }
+
+    /// The free space on the server's disk, unless the server is unavailable or does not say.
+    pub async fn free_disk(&self) -> Option<Size> {
+        let states = &self.collections().await.ok()?.states;
+        let database = states.client().database(&states.namespace().db);
+        let stats =
+            timeout(CONNECT_TIMEOUT, database.run_command(mongodb::bson::doc! {"dbStats": 1})).await.ok()?.ok()?;
+        let bytes = |field| stats.get_f64(field).ok().or_else(|| Some(stats.get_i64(field).ok()? as f64));
+        let total = bytes("fsTotalSize").filter(|total| *total > 0.0)?;
+        Some(Size((total - bytes("fsUsedSize")?) as usize))
     }
 
     /// Drops the whole connection pool. If one connection has stalled, the others probably have too.

@@ -3,6 +3,7 @@
 
 mod database;
 mod document_id;
+mod erase;
 mod indexes;
 mod reader;
 mod writer;

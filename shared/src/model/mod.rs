@@ -4,6 +4,7 @@
 pub mod callback;
 pub mod cron;
 pub mod decision;
+pub mod erasure;
 pub mod event;
 pub mod headers;
 pub mod id;

@@ -30,7 +30,7 @@ use crate::{
 /// One bulk call handles this many dead letters, unless its `limit` is lower.
 const MAX_STEP_SIZE: usize = 1000;
 /// A time in microseconds that is later than any dead letter's, and small enough for Redis to hold exactly.
-pub const END_OF_TIME: i64 = 1 << 52;
+pub const END_OF_TIME: i64 = DeadFilter::END_OF_TIME;
 
 pub fn endpoints() -> Vec<Endpoint> {
     const GROUP: &str = "Dead letters";

@@ -85,6 +85,7 @@ impl JobsQuery {
     fn filter(&self, user: &User) -> Answer<JobFilter> {
         let owner = owner_named(user, self.owner.as_deref())?;
         Ok(JobFilter {
+            topics: None,
             lane: self
                 .lane
                 .as_deref()
@@ -144,7 +145,7 @@ async fn cancel(call: Arc<Call>, _: Nothing, query: JobsQuery) -> Answer<Json<Ca
     }
     let _reservation = wait_for_memory(app.budget.reserve(2 * JobPage::MAX_BYTES)).await?;
     let (cursor, limit) = (query.cursor.unwrap_or_default().0, query.limit.map_or(MAX_STEP_SIZE, |limit| limit.0));
-    let (CancelCounts { cancelled, in_flight }, cursor) = app.store.cancel_matching(&filter, cursor, limit).await?;
+    let (CancelCounts { cancelled, in_flight, .. }, cursor) = app.store.cancel_matching(&filter, cursor, limit).await?;
     Ok(Json::new(&CancelStep {
         ok: true,
         cancelled,

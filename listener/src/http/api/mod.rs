@@ -33,6 +33,7 @@ fn all_endpoints() -> Vec<Endpoint> {
         admin::history::endpoints,
         admin::handlers::endpoints,
         admin::users::endpoints,
+        admin::erase::endpoints,
         admin::status::endpoints,
         admin::usage::endpoints,
         admin::metrics::endpoints,

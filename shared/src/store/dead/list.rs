@@ -40,6 +40,11 @@ pub struct DeadFilter<'a> {
     pub span: (i64, i64),
 }
 
+impl DeadFilter<'_> {
+    /// Later than any time of death, and still exact as a number in Lua.
+    pub const END_OF_TIME: i64 = 1 << 52;
+}
+
 pub struct DeadPage {
     pub letters: Vec<DeadLetter>,
     /// The part of the span that has not been searched yet, if it may hold more letters.

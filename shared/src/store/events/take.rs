@@ -16,6 +16,7 @@ use crate::{
     },
     store::{
         Store, StoreError,
+        erase::ERASED_RECORD,
         overflow::documents::Extent,
         redis::script::{Done, PayloadRange, Payloads, script},
     },
@@ -37,6 +38,8 @@ pub struct EventBatch {
     pub events: Vec<LoggedEvent>,
     /// The jobs that the events refer to, each with a preview of its body. A job whose record is corrupt is left out.
     pub jobs: HashMap<Id, Job>,
+    /// The jobs that were erased. Their events are still in `events`, but only to be counted as handled.
+    pub erased: HashSet<Id>,
     /// The batch stops short because only a newer version of Relayer can read the next event.
     pub needs_newer_version: bool,
 }
@@ -106,7 +109,10 @@ impl Store {
             return Err(error);
         }
         let numbers = (reply.first..).map(|place| place * i64::from(self.partitions().count) + i64::from(partition.0));
-        Ok(reply.is_registered.then(|| EventBatch::decode(&reply, &payloads, numbers)))
+        let erased =
+            reply.job_ids.iter().zip(payloads.range(reply.previews)).filter(|(_, record)| **record == ERASED_RECORD);
+        let erased = erased.filter_map(|(id, _)| id.parse().ok()).collect();
+        Ok(reply.is_registered.then(|| EventBatch { erased, ..EventBatch::decode(&reply, &payloads, numbers) }))
     }
 
     pub async fn extend_handler_lease(&self, lease: &HandlerLease, lease_ms: Millis) -> Result<(), StoreError> {

@@ -4,5 +4,6 @@
 pub mod documents;
 pub mod mover;
 mod moves;
+mod page_rewrite;
 pub mod reading;
 pub mod reference;

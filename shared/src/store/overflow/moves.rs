@@ -157,7 +157,11 @@ impl Store {
 
     /// Deletes up to `max_pages` of unreferenced documents. We wait for Redis's replicas first, since a failover could
     /// otherwise bring back a reference to a document that is gone.
-    pub(super) async fn delete_unreferenced(&self, partition: Partition, max_pages: usize) -> Result<(), StoreError> {
+    pub(in crate::store) async fn delete_unreferenced(
+        &self,
+        partition: Partition,
+        max_pages: usize,
+    ) -> Result<(), StoreError> {
         let mut request = TakeUnreferenced { deleted: Vec::new(), postponed: Vec::new() };
         for page in 0..=max_pages {
             let has_any = |reply: &TakeUnreferencedReply| !reply.documents.is_empty();

@@ -43,6 +43,8 @@ pub struct CancelCounts {
     pub cancelled: usize,
     /// Jobs in flight that now get no further attempt.
     pub in_flight: usize,
+    /// Some job that was cancelled earlier is still in flight.
+    pub has_earlier_in_flight: bool,
 }
 
 impl CancelCounts {
@@ -129,6 +131,7 @@ impl Store {
                 let reply = self.cancel_in(found[0].ticket.id.partition(), jobs).await?;
                 counts.cancelled += reply.cancelled;
                 counts.in_flight += reply.marked;
+                counts.has_earlier_in_flight |= reply.already_marked > 0;
             }
             match &mut walker.cursor {
                 Some(cursor) => {

@@ -20,6 +20,7 @@ use crate::{
         job::{Job, PREVIEW_BYTES},
         lane::Lane,
         outcome::State,
+        pubsub::TopicFilter,
         qstash,
         view::NO_TOPIC,
     },
@@ -34,7 +35,7 @@ use crate::{
 pub(super) const MAX_CALLS: usize = 100;
 const LANES_PER_CALL: usize = 500;
 /// The shortest preview that can be asked for. It reads a record's header, and so has the job's fields and next to no body.
-pub(super) const FIELDS_ONLY: usize = 6;
+pub(in crate::store) const FIELDS_ONLY: usize = 6;
 
 #[derive(Default)]
 pub struct JobFilter {
@@ -42,6 +43,7 @@ pub struct JobFilter {
     pub lane: Option<Lane>,
     pub state: Option<State>,
     pub topic: Option<String>,
+    pub topics: Option<TopicFilter>,
     pub qstash: Option<qstash::filter::Filter>,
 }
 
@@ -175,7 +177,7 @@ impl<'a> Walker<'a> {
         };
         let (reply, mut payloads) = self.store.client(partition).run_with(&request, Payloads::NONE).await?;
         // Only these filters cannot do without the records that have moved.
-        if filter.topic.is_some() || filter.qstash.is_some() {
+        if filter.topic.is_some() || filter.topics.is_some() || filter.qstash.is_some() {
             self.store.fetch_moved(&mut payloads, Extent::Preview).await?;
         } else if preview_bytes > FIELDS_ONLY && self.store.overflow().is_ok_and(|documents| documents.is_readable()) {
             let _ = self.store.fetch_moved(&mut payloads, Extent::Preview).await;
@@ -215,6 +217,7 @@ impl ListedJob {
                 .and_then(IdempotencyKey::key_of)
                 .or_else(|| Reference::in_value(&preview)?.detail),
             is_match: filter.topic.as_deref().is_none_or(|wanted| topic == Some(wanted))
+                && filter.topics.as_ref().is_none_or(|wanted| topic.is_some_and(|topic| wanted.matches(topic)))
                 && filter.qstash.as_ref().is_none_or(|wanted| job.as_ref().is_some_and(|job| wanted.matches(job))),
             preview_bytes: preview.len(),
             text: found.ticket,

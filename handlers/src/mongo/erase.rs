@@ -1,0 +1,46 @@
+//! Deletes the history of an owner or of some topics.
+
+use mongodb::bson::{Document, doc};
+use relayer_shared::model::{erasure::Scope, pubsub::TopicFilter};
+
+use super::{Database, HistoryError};
+
+impl Database {
+    /// Returns how many documents were deleted.
+    pub async fn erase(&self, scope: &Scope) -> Result<usize, HistoryError> {
+        let filter: Document = match scope {
+            Scope::Owner(owner) => doc! {"owner": owner},
+            Scope::Topics(filter) => doc! {"topic": {"$regex": pattern(filter)}},
+        };
+        let delete = async {
+            let collections = self.collections().await?;
+            let states = collections.states.delete_many(filter.clone()).await?.deleted_count;
+            mongodb::error::Result::Ok(states + collections.errors.delete_many(filter).await?.deleted_count)
+        };
+        delete.await.map(|count| count as usize).map_err(|error| HistoryError::Unavailable(error.kind.to_string()))
+    }
+}
+
+/// A regular expression for the topics that the filter matches. It starts with the filter's literal levels, which lets
+/// MongoDB use an index.
+fn pattern(filter: &TopicFilter) -> String {
+    let mut pattern = String::from("^");
+    if filter.as_str().starts_with(['+', '#']) {
+        pattern += r"(?!\$)";
+    }
+    for (index, level) in filter.as_str().split('/').enumerate() {
+        let slash = if index == 0 { "" } else { "/" };
+        match level {
+            "#" if index == 0 => return pattern,
+            "#" => return pattern + r"(?:/|\z)",
+            "+" => pattern.extend([slash, "[^/]*"]),
+            _ => {
+                pattern += slash;
+                pattern.extend(
+                    level.chars().flat_map(|c| c.is_ascii_punctuation().then_some('\\').into_iter().chain([c])),
+                );
+            }
+        }
+    }
+    pattern + r"\z"
+}
