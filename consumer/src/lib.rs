@@ -1,6 +1,7 @@
 //! Relayer's worker. It claims jobs, delivers them, decides what follows from each attempt, and settles that in Redis.
 //! `scheduler/mod.rs` has the loop that does this, and is the place to start reading.
 
+mod alerts;
 mod background;
 mod client;
 mod delivery;
@@ -57,7 +58,10 @@ pub async fn start(
     let trust = Trust::new(settings.ca_file.as_deref())?;
     let proxy =
         settings.proxy.as_ref().map(|proxy| target::proxy(proxy.expose())).transpose().map_err(anyhow::Error::msg)?;
+    let alert_url = settings.alert_url.as_ref().map(|url| target::parse(url.expose()).map(String::from)).transpose();
+    let alert_url = alert_url.map_err(|_| anyhow::anyhow!("--alert-url must be an http:// or https:// URL"))?;
     let history = Database::new(&handlers.settings)?;
+    let disk = alerts::DiskGauge::new(&handlers.settings)?;
     let wakeups = [Wakeup::Work, Wakeup::Events, Wakeup::ChannelRoom, Wakeup::ChannelEvents];
     let store = Store::open(shared, &wakeups, handlers.registrations()).await?;
     history.iter().for_each(|database| store.use_overflow(database.overflow()));
@@ -86,6 +90,7 @@ pub async fn start(
         bridge.prepare().await;
         finishing.spawn(bridge.run(shutdown.stopping.clone()));
     }
+    finishing.spawn(alerts::run(worker.clone(), settings.clone(), disk, alert_url));
     let runner = |handler| HandlerRunner::new(store.clone(), handler, shared.mask(), settings.lease);
     finishing.extend(configured_handlers.into_iter().map(|handler| runner(handler).run(drained.clone())));
 

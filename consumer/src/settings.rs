@@ -57,6 +57,22 @@ pub struct Settings {
     #[arg(long, value_name = "HOST|CIDR", value_delimiter = ',')]
     pub allow_target: Vec<Allowed>,
 
+    /// A URL that is sent each alert as JSON, such as a chat's incoming webhook. --signing-secret signs it
+    #[arg(long, value_name = "URL")]
+    pub alert_url: Option<Secret>,
+
+    /// How long a lane must keep failing, or stay recovered, before there is an alert
+    #[arg(long, default_value = "5s", value_name = "DURATION")]
+    pub alert_after: Millis,
+
+    /// The lag of a handler at which there is an alert
+    #[arg(long, default_value = "1m", value_name = "DURATION", value_parser = Millis::at_least(Millis::seconds(1)))]
+    pub alert_lag: Millis,
+
+    /// The free space on MongoDB's disk below which there is an alert
+    #[arg(long, default_value = "2GiB", value_name = "SIZE")]
+    pub alert_disk_free: Size,
+
     /// Serve /metrics, /healthz and /readyz here, with no token
     #[arg(long, value_name = "ADDRESS", value_parser = socket_address)]
     pub metrics_listen: Option<SocketAddr>,

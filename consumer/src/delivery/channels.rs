@@ -127,7 +127,7 @@ impl Worker {
             let wanted = if context.has_handlers { Wanted::PREVIEW } else { Wanted { headers: false, body: None } };
             let answer = self.attempt(context.ticket, job, &keys, wanted).await;
             return match delivery.is_test {
-                true => decide::after_test(answer),
+                true => decide::after_only_attempt(answer),
                 false => decide::after_webhook(push.retry(), context.ticket, answer),
             };
         }

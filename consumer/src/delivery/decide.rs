@@ -44,7 +44,8 @@ pub fn after_webhook(retry: &Retry, ticket: &Ticket, answer: Result<AttemptRespo
     Decision { is_gone, next: if is_gone { Next::Retry(Millis(0)) } else { decision.next }, ..decision }
 }
 
-pub fn after_test(answer: Result<AttemptResponse, Failure>) -> Decision {
+/// For a request that is not retried, and that fails on any status but 2xx.
+pub fn after_only_attempt(answer: Result<AttemptResponse, Failure>) -> Decision {
     after_attempt(&Retry::Waits(Vec::new()), 1, answer, |status| !(200..300).contains(&status))
 }
 

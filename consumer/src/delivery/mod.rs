@@ -2,6 +2,7 @@
 //! `decide.rs` turns the answer into a [`Decision`]. `channels.rs` handles the jobs of channels, and `inbound.rs`,
 //! `qstash.rs` and `steering.rs` add what only some jobs ask for.
 
+mod alert;
 mod attempt;
 mod channels;
 mod decide;

@@ -2,7 +2,9 @@
 //! Each change of state is one Lua script, kept beside the Rust that calls it.
 //! Start with `redis/script.rs` for how scripts are called, and `redis/include/keys.lua` for what is stored.
 
+mod alerts;
 mod dead;
+mod erase;
 mod error;
 mod events;
 mod inbound;
@@ -25,10 +27,12 @@ use futures_util::future::{join_all, try_join_all};
 
 use self::redis::{deployment::Deployment, dialer::Dialer, partition_client::PartitionClient};
 pub use self::{
+    alerts::{Outbox, Transition},
     dead::{
         causes::Cause,
         list::{DeadFilter, DeadLetter, DeadPage},
     },
+    erase::Unfinished,
     error::StoreError,
     events::{
         handlers::HandlerStatus,

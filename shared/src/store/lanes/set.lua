@@ -27,6 +27,7 @@ end
 -- Whoever resumes a channel believes that its endpoint is back, so its failures are forgotten.
 if request.control.owner_paused == 0 and channel_of(lane) then
   redis.call('HDEL', channel_key(channel_of(lane)), 'disabled', 'failing_since_ms')
+  redis.call('SREM', keys.disabled, channel_of(lane))
   redis.call('HDEL', control_key(lane), 'failures', 'probe_at', 'probe_ms')
 end
 if (request.control.pinned_limit or 0) > 1 then end_hold(lane) end

@@ -33,6 +33,7 @@ else
   for _, page in ipairs(redis.call('SMEMBERS', pages_key(id))) do overflow.discard(page) end
   redis.call('UNLINK', channel_key(id), pages_key(id), queue_key(id), leased_key(id), due_key(id), returned_key(id))
   redis.call('HDEL', keys.channels, name)
+  redis.call('SREM', keys.disabled, id)
   ledger.clear_lane(request.lane .. '/events')
   ledger.write()
   for _, lane in ipairs(lanes) do

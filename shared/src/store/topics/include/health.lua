@@ -19,6 +19,7 @@ do
   local function disable(lane, key, reason)
     redis.call('HSETNX', key, 'disabled', reason)
     redis.call('HSET', control_key(lane), 'owner_paused', 1)
+    redis.call('SADD', keys.disabled, channel_of(lane))
     redis.call('SADD', keys.administered, lane)
     redis.call('ZADD', keys.set_by_owners, 0, lane)
   end
