@@ -16,7 +16,8 @@ run:
 BLACKBOX = cargo test --locked --workspace --test blackbox --
 # The core of each feature, which runs on every topology.
 CORE = results::each_persistence callbacks::a_callback retries::a_retrys_wait scheduling:: relay::names:: batches:: qstash:: idempotency:: cancelling:: replaying:: \
-	breaker:: recording::each_state handlers::the_ manual::the_recipes across_protocols:: beacon_streams::links mqtt::a_broker
+	breaker:: recording::each_state handlers::the_ manual::the_recipes across_protocols:: beacon_streams::links mqtt::a_broker \
+	accounts::a_new webhook_channels::a_full inbound::each erasing::an_owners alerts::each
 # What depends on the kind and version of the server, which runs on Valkey and the newest Redis too.
 SERVER = failover:: redis_eviction:: redis_logins:: redis_services:: store_faults::a_full_redis store_faults::flushed_scripts
 # The tests of deep backlogs take most of the time, and run on the first server only.
@@ -47,7 +48,8 @@ lint: node_modules
 	shellcheck scripts/*.sh .ci/run
 	scripts/lint-lua.sh
 	luacheck --quiet --std lua51 --read-globals redis KEYS ARGV -- tests/store/upgrade/shift_times.lua
-	npx prettier --check --log-level warn 'listener/ui/*.js' tests/browser tests/qstash/*.js tests/api/clients/client.mts bench/bullmq
+	npx prettier --check --log-level warn 'listener/ui/*.js' tests/browser tests/qstash/*.js tests/webhooks/*.js \
+		tests/api/clients/client.mts bench/bullmq
 	npx eslint
 	npx tsc
 	ruff check --no-cache --target-version py39 --line-length 120 --select B,E,EXE,F,I,UP,W examples tests/api/clients \

@@ -5,5 +5,5 @@ export default [
   { ignores: ["target", ".tools"] },
   js.configs.recommended,
   { files: ["listener/ui/**", "tests/browser/**"], languageOptions: { globals: globals.browser } },
-  { files: ["bench/**", "tests/browser/**", "tests/qstash/**"], languageOptions: { globals: globals.node } },
+  { files: ["bench/**", "tests/browser/**", "tests/qstash/**", "tests/webhooks/**"], languageOptions: { globals: globals.node } },
 ];
