@@ -45,7 +45,11 @@ impl Request {
 
     /// The number goes where `body` has its first `#`.
     pub fn json(path: &str, body: &str) -> Self {
-        let bytes = post(path, "", body);
+        Self::json_with(path, "", body)
+    }
+
+    pub fn json_with(path: &str, headers: &str, body: &str) -> Self {
+        let bytes = post(path, headers, body);
         Self { number_start: bytes.len() - body.len() + body.find('#').unwrap_or(0), bytes }
     }
 
@@ -56,12 +60,31 @@ impl Request {
 }
 
 pub fn post(path: &str, headers: &str, body: &str) -> Vec<u8> {
-    format!("POST {path} HTTP/1.1\r\nhost: localhost\r\n{headers}content-length: {}\r\n\r\n{body}", body.len())
+    with_body("POST", path, headers, body)
+}
+
+pub fn with_body(method: &str, path: &str, headers: &str, body: &str) -> Vec<u8> {
+    format!("{method} {path} HTTP/1.1\r\nhost: localhost\r\n{headers}content-length: {}\r\n\r\n{body}", body.len())
         .into_bytes()
 }
 
 pub async fn send_all(port: u16, request: &Request, connections: usize, count: usize) -> anyhow::Result<()> {
     send_mixed(port, std::slice::from_ref(request), connections, count).await
+}
+
+/// Sends each request once, on 64 connections.
+pub async fn send_each(port: u16, requests: impl Iterator<Item = Vec<u8>>) -> anyhow::Result<()> {
+    let (mut callers, requests) = (JoinSet::new(), requests.collect::<Vec<_>>());
+    for part in requests.chunks(requests.len().div_ceil(64).max(1)).map(<[_]>::to_vec) {
+        callers.spawn(async move {
+            let mut wire = Wire::connect(port).await?;
+            for request in part {
+                wire.call(&request).await?;
+            }
+            anyhow::Ok(())
+        });
+    }
+    callers.join_all().await.into_iter().collect()
 }
 
 /// The requests take turns. Each connection sends its next as soon as the last is answered.

@@ -38,6 +38,10 @@ enum Scenario {
     Relay,
     /// QStash's API beside a signed relay, and batches beside single relays
     Fronts,
+    /// Webhooks to 10,000 customers while a tenth of their endpoints are dead
+    Customers,
+    /// Relays beside 100,000 other users
+    Users,
     /// The delay from request to target, and how late a retry is, on an idle system
     Idle,
     /// Memory while 10 MiB bodies arrive as fast as they can
@@ -81,6 +85,8 @@ async fn main() -> anyhow::Result<()> {
         match scenario {
             Scenario::Relay => scenarios::relay::run(&options).await?,
             Scenario::Fronts => scenarios::fronts::run(&options).await?,
+            Scenario::Customers => scenarios::customers::run(&options).await?,
+            Scenario::Users => scenarios::customers::beside_many_users(&options).await?,
             Scenario::Backlog => scenarios::backlog::run(&options).await?,
             Scenario::Scaling => scenarios::scaling::run(&options).await?,
             Scenario::Crowd => scenarios::crowd::run().await?,

@@ -80,7 +80,13 @@ impl Sink {
 
     /// Waits until every request has come exactly `times` times.
     pub async fn has_all(&self, times: usize) -> anyhow::Result<()> {
-        let (asked, expected) = (Instant::now(), self.arrivals().times.len());
+        let expected = self.arrivals().times.len();
+        self.has(expected, times).await
+    }
+
+    /// Waits until exactly `expected` of the requests have come, each exactly `times` times.
+    pub async fn has(&self, expected: usize, times: usize) -> anyhow::Result<()> {
+        let asked = Instant::now();
         while self.arrivals().all < expected * times && asked.elapsed() < TIMEOUT {
             tokio::time::sleep(Duration::from_millis(2)).await;
         }

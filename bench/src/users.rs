@@ -10,6 +10,7 @@ use tokio::{task::JoinSet, time::MissedTickBehavior};
 
 use crate::{deployment::Deployment, figures::Samples, load::Request, sink::Sink, wire::Wire};
 
+pub const ADMIN: &str = "x-relayer-token: token-of-admin\r\n";
 pub const NOISY: &str = "x-relayer-token: token-of-noisy\r\n";
 const QUIET: &str = "x-relayer-token: token-of-quiet\r\n";
 const QUIET_INTERVAL: Duration = Duration::from_millis(10);
@@ -34,7 +35,7 @@ pub async fn shared_deployment(max_memory: &str, has_mongo: bool) -> anyhow::Res
 }
 
 pub async fn get_as_admin(deployment: &Deployment, path: &str) -> anyhow::Result<Value> {
-    let request = format!("GET {path} HTTP/1.1\r\nhost: localhost\r\nx-relayer-token: token-of-admin\r\n\r\n");
+    let request = format!("GET {path} HTTP/1.1\r\nhost: localhost\r\n{ADMIN}\r\n");
     Ok(serde_json::from_slice(Wire::connect(deployment.port).await?.call(request.as_bytes()).await?)?)
 }
 

@@ -4,6 +4,7 @@ pub mod backlog;
 pub mod baseline;
 pub mod controls;
 pub mod crowd;
+pub mod customers;
 pub mod frames;
 pub mod fronts;
 pub mod history;
