@@ -103,8 +103,8 @@ async fn erases_one_customer_and_no_other(scope: Value) {
     let again = admin.post("/erase", scope.clone()).await.ok();
     assert!(again["removed"].as_object().unwrap().values().all(|count| count == 0), "{again}");
     if scope["topic"].is_string() {
-        assert_eq!(column(&admin.gather(&shared, 4).await, "data"), [OTHER; 4].join(" "));
         assert_eq!(admin.get(&format!("{shared}/status")).await.ok()["depth"], 4);
+        assert_eq!(column(&admin.gather(&shared, 4).await, "data"), [OTHER; 4].join(" "));
     }
     until("ann holds nothing", async || {
         ann.get("/usage").await.ok()["users"][0]["redis_bytes"].as_u64().unwrap_or(0) == 0
