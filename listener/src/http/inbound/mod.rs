@@ -3,7 +3,7 @@
 mod address_body;
 mod address_view;
 pub mod addresses;
-mod forward;
+mod intake;
 pub mod rates;
 pub mod receive;
 mod verify_body;

@@ -16,7 +16,7 @@ use relayer_shared::{
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use super::forward::{self, Webhook};
+use super::intake::{self, Verified};
 use crate::http::{
     call::Call,
     endpoint::Endpoint,
@@ -104,7 +104,7 @@ async fn receive(call: Arc<Call>, path: NamePath, query: SecretQuery) -> Answer<
     if let Some(answer) = verifier.scheme.handshake(&body) {
         return Ok(Json::from_raw_response(reply::bytes("text/plain", answer.into())));
     }
-    let received = forward::store(&call, Webhook { name: &name, inbound: &inbound, body }).await?;
+    let received = intake::store(&call, Verified { name: &name, inbound: &inbound, body }).await?;
     // Slack shows the body of the answer to a slash command as a message.
     Ok(if verifier.scheme == Scheme::Slack {
         Json::from_raw_response(reply::empty(StatusCode::OK))

@@ -45,17 +45,18 @@ const MIN_REPEAT_WINDOW: Millis = Millis::hours(4 * 24);
 const WAIT_FOR_ROOM: Duration = Duration::from_secs(2);
 const MAX_TYPE_BYTES: usize = 256;
 
-pub struct Webhook<'a> {
+/// A received webhook whose signature holds.
+pub struct Verified<'a> {
     pub name: &'a str,
     pub inbound: &'a Inbound,
     pub body: Bytes,
 }
 
-pub async fn store(call: &Call, webhook: Webhook<'_>) -> Answer<Received> {
+pub async fn store(call: &Call, webhook: Verified<'_>) -> Answer<Received> {
     // The sender is not told the owner's name or permissions.
     let suspended =
         || ApiError::Forbidden("this address is suspended, since its owner has lost a permission".to_owned());
-    let (Webhook { name, inbound, body }, users) = (&webhook, &call.app.access.users);
+    let (Verified { name, inbound, body }, users) = (&webhook, &call.app.access.users);
     if users.named(&inbound.owner).is_none() {
         call.app.store.refresh_directory().await?;
     }
@@ -85,7 +86,7 @@ pub async fn store(call: &Call, webhook: Webhook<'_>) -> Answer<Received> {
 fn job(
     call: &Call,
     owner: &User,
-    Webhook { name, inbound, body }: &Webhook<'_>,
+    Verified { name, inbound, body }: &Verified<'_>,
     settings: &HeaderMap,
 ) -> Answer<NewJob> {
     let outdated = |errors: Vec<String>| {
@@ -123,7 +124,7 @@ fn job(
 /// A body that is not JSON becomes an event in base64.
 async fn publish(
     call: &Call,
-    Webhook { name, inbound, body }: &Webhook<'_>,
+    Verified { name, inbound, body }: &Verified<'_>,
     topic: &Topic,
     key: Option<IdempotencyKey>,
 ) -> Answer<Received> {
