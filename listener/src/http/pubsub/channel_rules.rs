@@ -7,7 +7,7 @@ use relayer_shared::model::{
     user::permissions::lacking,
 };
 
-use super::{channel_body::ChannelBody, channels::check_owner, outlet_body};
+use super::{channel_body::ChannelBody, channels::check_owner, kept_secrets::with_kept_secrets};
 use crate::{
     app::App,
     auth::user::User,
@@ -52,7 +52,7 @@ pub async fn build(app: &App, user: &Arc<User>, wanted: &ChannelBody, old: Optio
         capacity: wanted.capacity,
         max_bytes: wanted.max_bytes,
         overflow: wanted.overflow,
-        outlet: outlet_body::with_kept_secrets(wanted, old.map(Arc::as_ref), &app.mask).map_err(ApiError::invalid)?,
+        outlet: with_kept_secrets(wanted, old.map(Arc::as_ref), &app.mask).map_err(ApiError::invalid)?,
     };
     match old {
         _ if channel.owner != user.name => check_for_owner(app, old, &channel)?,

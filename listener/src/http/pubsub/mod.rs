@@ -6,6 +6,7 @@ mod channel_body;
 mod channel_rules;
 mod channel_view;
 pub mod channels;
+mod kept_secrets;
 mod outlet_body;
 mod paths;
 pub mod poll;
