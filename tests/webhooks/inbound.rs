@@ -284,3 +284,34 @@ async fn bad_settings_name_their_cause_and_never_quote_a_secret() {
         system.api.command(&["inbound", "put", "x", &json!({"verify": stripe, "target": target}).to_string()]).await;
     assert!(is_ok && output.contains("/in/x") && output.contains(target), "{output}");
 }
+
+#[tokio::test]
+async fn the_owners_credentials_win_over_the_senders_and_stay_out_of_the_history() {
+    let (mongo, app) = (Mongo::start().await, Target::ok().await);
+    let system = mongo.system(&[], &[]).await;
+    let target = app.url.replace("://", "://ann:pw@");
+    let settings = json!({"verify": verify("github", SECRET), "target": target, "headers": {"X-Gate": "sesame"}});
+    system.api.put("/inbound/github", settings).await;
+    let mut headers = signed("github", SECRET, 0, EVENT);
+    headers.push(("authorization", "Basic dGhlaXJz".to_owned()));
+    let id = send(&system.api, "github", &headers, EVENT).await.id();
+    let request = app.first().await;
+    system.api.handler_with_backlog("mongodb", 0).await;
+    let shown = system.api.get(&format!("/history/{id}")).await.ok()["events"][0]["task"]["headers"]["x-gate"].clone();
+    assert_eq!(
+        (request.header("authorization"), request.header("x-gate"), text(&shown)),
+        ("Basic YW5uOnB3", "sesame", "***")
+    );
+}
+
+#[tokio::test]
+async fn calls_to_unknown_addresses_never_get_a_real_webhook_refused() {
+    let (system, app) = (System::start().await, Target::ok().await);
+    system.api.put("/inbound/github", json!({"verify": verify("github", SECRET), "target": app.url})).await;
+    let unknown = "POST /in/unknown HTTP/1.1\r\nhost: localhost\r\ncontent-length: 0\r\n";
+    let calls = format!("{unknown}\r\n").repeat(99) + unknown + "connection: close\r\n\r\n";
+    let flood = futures_util::future::join_all((0..100).map(|_| system.api.raw(calls.clone())));
+    let headers = signed("github", SECRET, 0, EVENT);
+    let (answers, real) = tokio::join!(flood, send(&system.api, "github", &headers, EVENT));
+    assert_eq!((answers.concat().matches("HTTP/1.1 404").count(), real.status), (10_000, 200));
+}

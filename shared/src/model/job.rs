@@ -5,7 +5,14 @@ use std::borrow::Cow;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::{headers::Headers, id::Id, mask::Mask, policy::Policy, pubsub::Delivery, signing::Signer};
+use super::{
+    headers::Headers,
+    id::Id,
+    mask::{MASKED, Mask},
+    policy::Policy,
+    pubsub::Delivery,
+    signing::Signer,
+};
 
 /// How much of a body is shown where jobs are listed or recorded.
 pub const PREVIEW_BYTES: usize = 64 * 1024;
@@ -106,6 +113,12 @@ impl Job {
         }
         self.policy.mask(mask);
         self.headers = mask.headers(&self.headers);
+        let secret_headers = &self.policy.extras().secret_headers;
+        if !secret_headers.is_empty() {
+            let is_secret = |name: &str| secret_headers.iter().any(|secret| secret == name);
+            self.headers =
+                self.headers.map_values(|name, value| if is_secret(name) { MASKED } else { value }.to_owned());
+        }
         if let Some(redaction) = self.policy.extras.as_mut().and_then(|extras| extras.redaction.as_mut()) {
             self.headers = redaction.apply_to(&self.headers);
         }

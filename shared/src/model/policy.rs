@@ -87,6 +87,9 @@ pub struct Extras {
     /// The inbound address whose secret signs each attempt afresh.
     #[serde(rename = "20", default, skip_serializing_if = "Option::is_none")]
     pub signed_by_inbound: Option<String>,
+    /// The headers that are masked wherever the job is shown, beyond those that look like credentials.
+    #[serde(rename = "21", default, skip_serializing_if = "Vec::is_empty")]
+    pub secret_headers: Vec<String>,
 }
 
 /// How a callback is sent, where that differs from the usual way.

@@ -83,7 +83,7 @@ pub fn read(body: &[u8], settings: &Settings) -> Result<AddressBody, Vec<String>
     let (topic, headers) = (fields.optional("topic", parsed::<Topic>), relay_headers(&mut fields, settings));
     let max_body = fields.optional("max_body", |value| Size::between(Size(1), settings.max_body)(&scalar(value)?));
     let max_rate = fields.optional("max_rate", parsed).unwrap_or(DEFAULT_MAX_RATE);
-    // These read-only fields are ignored, so that an address that was read can be put back.
+    // These read-only fields are ignored, so that an address that was read can be edited and put back.
     for shown in ["name", "owner", "url", "suspended"] {
         fields.raw(shown);
     }

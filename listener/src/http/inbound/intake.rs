@@ -4,10 +4,11 @@ use std::time::Duration;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use bytes::Bytes;
-use http::HeaderMap;
+use http::{HeaderMap, header::AUTHORIZATION};
 use relayer_shared::{
     codec::units::Millis,
     model::{
+        headers::RELAYER_PREFIX,
         id::Id,
         idempotency::IdempotencyKey,
         inbound::{Destination, Inbound},
@@ -105,14 +106,29 @@ fn job(
     let url = options.target.extend("/", None).map_err(|error| outdated(vec![error]))?;
     let lane = Lane::for_relay(&owner.name, options.policy.extras().lane.as_deref(), &url.origin);
     let added = forwarded::headers(settings, &options.added_headers);
+    // The owner's headers may be credentials under any name, so they are masked as they are in `GET /inbound`.
+    let secret_headers: Vec<_> = added
+        .iter()
+        .map(|(name, _)| name)
+        .filter(|name| !name.starts_with(RELAYER_PREFIX))
+        .map(str::to_owned)
+        .collect();
+    if !secret_headers.is_empty() {
+        options.policy.extras_mut().secret_headers = secret_headers;
+    }
+    let (url, mut received) = (String::from(url), call.headers.clone());
+    // The sender's `Authorization` would take the place of a login in the target's URL.
+    if url::Url::parse(&url).is_ok_and(|url| url.authority().contains('@')) {
+        received.remove(AUTHORIZATION);
+    }
     let job = Job {
         owner: owner.name.clone(),
         signer: owner.signer,
         mode: if inbound.mode == Mode::Local { call.app.access.users.mode() } else { Mode::Shared },
         topic: options.topic.or_else(|| Some(format!("in/{name}"))),
         method: "POST".to_owned(),
-        url: url.into(),
-        headers: added.with_defaults(&forwarded::headers(&call.headers, &[])),
+        url,
+        headers: added.with_defaults(&forwarded::headers(&received, &[])),
         policy: options.policy,
         source: Source::Relay { path: "/".to_owned(), http_version: "1.1".to_owned() },
         body_len: body.len(),

@@ -1,4 +1,4 @@
-//! Holds each inbound address to its rate, on this listener.
+//! Holds each inbound address to its rate on this listener, and paces the look-ups of names that it has not seen.
 
 use std::{
     collections::HashMap,
@@ -7,25 +7,31 @@ use std::{
 };
 
 use relayer_shared::model::rate::Rate;
+use tokio::sync::{Semaphore, SemaphorePermit};
 
 use crate::{
     auth::rate_limiter::RateLimiter,
     http::{error::ApiError, reply::Answer},
 };
 
-/// Anyone can make us ask Redis about a name that we have not seen, so that happens at most 1,000 times a second.
-const LOOKUP_RATE: Rate = Rate { interval_micros: 1000 };
+/// Anyone can make us ask Redis about a name that we have not seen, so only this many such calls run at once. The others
+/// wait and are not refused, because one of them may be for a real address whose provider would not send it again.
+const MAX_LOOKUPS: usize = 4;
 
-#[derive(Default)]
 pub struct InboundRates {
     by_name: Mutex<HashMap<String, RateLimiter>>,
-    lookups: RateLimiter,
+    lookups: Semaphore,
+}
+
+impl Default for InboundRates {
+    fn default() -> Self {
+        Self { by_name: Mutex::default(), lookups: Semaphore::new(MAX_LOOKUPS) }
+    }
 }
 
 impl InboundRates {
-    pub(super) fn count_lookup(&self) -> Answer<()> {
-        let refusal = |wait| ApiError::TooFast("too many requests are for unknown inbound addresses".to_owned(), wait);
-        self.lookups.count(LOOKUP_RATE, Instant::now()).map_err(refusal)
+    pub(super) async fn permit_to_look_up(&self) -> Option<SemaphorePermit<'_>> {
+        self.lookups.acquire().await.ok()
     }
 
     pub(super) fn count_webhook(&self, name: &str, rate: Rate) -> Answer<()> {

@@ -79,9 +79,8 @@ pub async fn drop_policy_headers(call: &mut Call) {
 async fn find(call: &Call, name: &str) -> Answer<(String, Arc<Inbound>)> {
     let unknown = || ApiError::NotFound("there is no such inbound address".to_owned());
     let name = settings::name(name).map_err(|_| unknown())?;
-    if !call.app.store.has_seen_inbound(&name) {
-        call.app.inbound_rates.count_lookup()?;
-    }
+    let is_seen = call.app.store.has_seen_inbound(&name);
+    let _permit = if is_seen { None } else { call.app.inbound_rates.permit_to_look_up().await };
     let inbound = call.app.store.recent_inbound(&name).await?.ok_or_else(unknown)?;
     Ok((name, inbound))
 }
