@@ -72,8 +72,10 @@ async fn an_endpoint_gets_the_data_alone_with_its_own_secret_and_headers() {
 #[tokio::test]
 async fn events_that_keep_failing_hold_up_no_other() {
     let system = System::start().await;
+    let later = || Act::Answer(503, vec![("retry-after", "3600".into())], "".into());
     let target =
-        Target::scripted(|request| Act::status(if request.json().as_u64() < Some(30) { 500 } else { 200 })).await;
+        Target::scripted(move |request| if request.json().as_u64() < Some(30) { later() } else { Act::status(200) })
+            .await;
     let (path, _) = register(&system.api, "acme", &target.url, json!({"concurrency": 1, "retry": ["1h"]})).await;
     system.api.publish_all("orders", 0..60).await;
     shown_with(&system.api, &path, "depth", 30).await;
@@ -270,4 +272,45 @@ async fn the_command_registers_tests_and_pauses_a_channel() {
     let (is_ok, output) = system.api.command(&["channels", "test", "shop/#", "acme"]).await;
     assert!(!is_ok && output.contains("ECONNREFUSED"), "{output}");
     assert_contains(&run("delete", &[]).await, "Removed");
+}
+
+#[tokio::test]
+async fn failures_of_long_ago_or_of_another_url_disable_nothing() {
+    let (system, target) = (System::single().await, Target::always(Act::status(500)).await);
+    let (path, _) = register(&system.api, "acme", &target.url, json!({"retry": []})).await;
+    let redis = system.redis.primaries().next().unwrap();
+    let key = redis.call::<Vec<String>>(&["KEYS", &system.redis.key("channel:*")]).remove(0);
+    let make_old = |field: &str| redis.call::<i64>(&["HINCRBY", &key, field, &(-121 * 3_600_000).to_string()]);
+    let fail = async |count: u64| {
+        system.api.publish("orders", count).await;
+        assert_eq!(shown_with(&system.api, &path, "dead_letters", count).await["state"], "failing");
+    };
+    fail(1).await;
+    make_old("failing_since_ms");
+    make_old("last_error_ms");
+    fail(2).await;
+    make_old("failing_since_ms");
+    patch(&system.api, &path, json!({"webhook": format!("{}/new", target.url)})).await.ok();
+    fail(3).await;
+}
+
+#[tokio::test]
+async fn registering_an_endpoint_again_uses_up_no_retry() {
+    let (system, target) = (System::start().await, Target::always(Act::status(500)).await);
+    let (path, _) = register(&system.api, "acme", &target.url, json!({"retry": ["1h", "1h"]})).await;
+    system.api.publish("orders", 0).await;
+    let shown = shown_with(&system.api, &path, "state", "failing").await;
+    let waiting = system.api.get("/jobs").await.ok();
+    system.api.post("/channels", shown).await.ok();
+    assert_eq!(system.api.get("/jobs").await.ok(), waiting);
+}
+
+#[tokio::test]
+async fn a_patch_with_no_secret_drops_the_old_one() {
+    let (system, target) = (System::start().await, Target::ok().await);
+    let (path, old) = register(&system.api, "acme", &target.url, json!({})).await;
+    let patched = patch(&system.api, &path, json!({"signing_secret": null})).await.ok();
+    system.api.publish("orders", 0).await;
+    let request = target.first().await;
+    assert!(!is_signed_with(&request, &old) && is_signed_with(&request, text(&patched["signing_secret"])));
 }

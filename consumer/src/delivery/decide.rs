@@ -38,10 +38,16 @@ pub fn after_push(retry: &Retry, ticket: &Ticket, answer: Result<AttemptResponse
 }
 
 /// A 410 disables the channel. Its event waits even if it has no retry left, since a disabled channel keeps its backlog.
+/// A `Retry-After` holds only for its own event, which must not hold up the channel's others.
 pub fn after_webhook(retry: &Retry, ticket: &Ticket, answer: Result<AttemptResponse, Failure>) -> Decision {
     let is_gone = answer.as_ref().is_ok_and(|answer| answer.response.status == 410);
     let decision = after_attempt(retry, ticket.attempts + 1, answer, |status| !(200..300).contains(&status));
-    Decision { is_gone, next: if is_gone { Next::Retry(Millis(0)) } else { decision.next }, ..decision }
+    Decision {
+        is_gone,
+        retry_after: None,
+        next: if is_gone { Next::Retry(Millis(0)) } else { decision.next },
+        ..decision
+    }
 }
 
 /// For a request that is not retried, and that fails on any status but 2xx.

@@ -19,7 +19,7 @@ use super::{
 };
 use crate::{
     http::signing_secret,
-    json_fields::{Entries, Fields, document, keyword, parsed, scalar},
+    json_fields::{Entries, Entry, Fields, document, keyword, parsed, scalar},
     settings::Settings,
 };
 
@@ -130,7 +130,13 @@ pub fn read_patched(current: &ChannelSettings, patch: &[u8], settings: &Settings
     let current = view::to_json(current);
     let kept = document(&current).ok().and_then(|object| Entries::read(object, usize::MAX)).unwrap_or_default();
     let entries = kept.iter().filter(|(name, _)| !is_replaced(name)).chain(&given);
-    let members: Vec<_> = entries.map(|(name, value)| format!("{}:{}", Value::from(&**name), value.get())).collect();
+    let member = |(name, value): &Entry<'_>| {
+        // To `read`, no secret means "keep it", and an empty list is the default.
+        let drops_secret =
+            name.trim().eq_ignore_ascii_case("signing_secret") && value.get() == "null" && is_given("signing_secret");
+        format!("{}:{}", Value::from(&**name), if drops_secret { "[]" } else { value.get() })
+    };
+    let members: Vec<_> = entries.map(member).collect();
     read(format!("{{{}}}", members.join(",")).as_bytes(), settings)
 }
 

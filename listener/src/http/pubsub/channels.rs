@@ -71,7 +71,7 @@ pub fn endpoints() -> Vec<Endpoint> {
 pub struct RegisteredChannel {
     ok: bool,
     channel: ChannelView,
-    /// A webhook channel's secret, when the channel is registered or the secret is rotated.
+    /// A webhook channel's secret, when the channel is registered or the secret changes.
     #[serde(skip_serializing_if = "Option::is_none")]
     signing_secret: Option<String>,
 }
@@ -109,7 +109,8 @@ async fn patch(call: Arc<Call>, path: ChannelPath, _: Nothing) -> Answer<Json<Re
         }
         let channel = channel_rules::build(app, &user, &wanted, Some(&old)).await?;
         if app.store.set_channel(Some(&old), Some(&channel)).await? {
-            return RegisteredChannel::answer(app, Arc::new(channel), false).await;
+            let has_new_secret = channel.outlet.is_webhook() && !wanted.keeps_secret;
+            return RegisteredChannel::answer(app, Arc::new(channel), has_new_secret).await;
         }
     }
 }

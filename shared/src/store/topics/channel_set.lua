@@ -23,6 +23,7 @@ if new then
   for _, lane in ipairs(lanes) do
     redis.call('HSET', control_key(lane), 'limit', new.concurrency, 'is_ordered', is_ordered, 'held_until', 0, 'retry_after', 0)
   end
+  if new.has_new_url then redis.call('HDEL', channel_key(id), 'failing_since_ms') end
   if new.is_webhook then
     redis.call('HSET', control_key(lanes[1]), 'is_webhook', 1)
     redis.call('HDEL', control_key(lanes[1]), 'failures', 'probe_at', 'probe_ms')

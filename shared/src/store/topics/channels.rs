@@ -40,6 +40,8 @@ struct ChannelFields {
     drops_oldest: bool,
     is_ordered: bool,
     is_webhook: bool,
+    /// The failures so far were those of another endpoint.
+    has_new_url: bool,
     concurrency: u32,
     interval_us: u64,
 }
@@ -129,13 +131,19 @@ impl Store {
                 drops_oldest: new.overflow == Overflow::DropOldest,
                 is_ordered: new.outlet.is_ordered(),
                 is_webhook: new.outlet.is_webhook(),
+                has_new_url: old.and_then(|old| old.outlet.push()).map(|push| &push.webhooks)
+                    != new.outlet.push().map(|push| &push.webhooks),
                 concurrency: concurrency.unwrap_or(0),
                 interval_us: new.rate.map_or(0, |rate| rate.interval_micros),
             }),
             lanes: concurrency.map_or(Vec::new(), |_| vec![channel.lane(), channel.answer_lane()]),
         };
+        // An early retry uses up one of each event's attempts. An app that registers its customers' endpoints again and
+        // again would so cut their three days short.
+        let is_same_endpoint =
+            old.zip(new).is_some_and(|(old, new)| new.outlet.is_webhook() && old.outlet == new.outlet);
         match self.home().run_with(&request, &payloads).await?.0.result {
-            SetResult::Done if old.is_some() => self.retry_now(channel).await.map(|()| true),
+            SetResult::Done if old.is_some() && !is_same_endpoint => self.retry_now(channel).await.map(|()| true),
             SetResult::Done => Ok(true),
             SetResult::Changed => Ok(false),
             SetResult::Full => Err(self.home().full_error().await),

@@ -25,12 +25,13 @@ do
   end
 
   local function write(lane, key, seen)
+    local since, previous = unpack(redis.call('HMGET', key, 'failing_since_ms', 'last_error_ms'))
     if seen.last_error then redis.call('HSET', key, 'last_error', seen.last_error, 'last_error_ms', whole(now_ms)) end
     if seen.has_succeeded then
       redis.call('HSET', key, 'last_success_ms', whole(now_ms), 'failing_since_ms', 0)
     else
-      local since = tonumber(redis.call('HGET', key, 'failing_since_ms')) or 0
-      if since == 0 then
+      -- A long time with no attempt says nothing about the endpoint, so the five days then start again.
+      if (tonumber(since) or 0) == 0 or now_ms - (previous or now_ms) >= MAX_FAILING_MS then
         redis.call('HSET', key, 'failing_since_ms', whole(now_ms))
       elseif seen.may_disable and now_ms - since >= MAX_FAILING_MS then
         disable(lane, key, 'every delivery has failed for five days')
