@@ -212,3 +212,13 @@ async fn more_than_a_page_of_each_kind_is_erased() {
     assert_eq!(keys_with(&system.redis, MARKER), [""; 0]);
     assert_eq!(column(&api.events(&channel).await, "data"), OTHER);
 }
+
+#[tokio::test]
+async fn alerts_that_could_not_be_sent_yet_are_erased_with_their_owner() {
+    let system = System::with(&[], &["--alert-url", &closed_url(), "--alert-after", "1s"]).await;
+    system.api.offer(&closed_url(), &[("x-relayer-lane", MARKER), ("x-relayer-retry", "1h")], "").await.ok();
+    let outbox = system.redis.key("alerts_to_post");
+    until("the alert waits", async || keys_with(&system.redis, MARKER).contains(&outbox)).await;
+    system.api.post("/erase", json!({"owner": "admin"})).await.ok();
+    assert_eq!(keys_with(&system.redis, MARKER), [""; 0]);
+}

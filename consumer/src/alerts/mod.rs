@@ -1,5 +1,5 @@
-//! Tells the operator when something needs attention. One consumer at a time does this: `watch.rs` notices the changes,
-//! `alert.rs` words them, and `send.rs` publishes and posts them.
+//! Tells the operator when something needs attention. One consumer at a time does this: `watch.rs` notices and describes
+//! the changes, `alert.rs` has an alert's JSON, and `send.rs` publishes and posts them.
 
 mod alert;
 mod disk;

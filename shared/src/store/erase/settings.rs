@@ -1,4 +1,4 @@
-//! Erases an owner's settings, which hold their URLs and credentials.
+//! Erases an owner's settings and the alerts about them, which hold their URLs and credentials.
 
 use std::convert::Infallible;
 
@@ -10,7 +10,10 @@ use crate::{
         erasure::Removed,
         qstash::{Queue, signing::SigningKeys, url_group::UrlGroup},
     },
-    store::{RecordRefusal, Store, StoreError, UserRecord, redis::script::script},
+    store::{
+        RecordRefusal, Store, StoreError, UserRecord,
+        redis::script::{Done, script},
+    },
 };
 
 #[derive(Serialize)]
@@ -27,6 +30,13 @@ struct ForgetLanesReply {
 
 script!("erase/lanes.lua": ForgetLanes<'_> => ForgetLanesReply);
 
+#[derive(Serialize)]
+struct ForgetAlerts<'a> {
+    owner: &'a str,
+}
+
+script!("erase/alerts.lua": ForgetAlerts<'_> => Done);
+
 /// Only the store can refuse a deletion.
 fn deletion<T>(result: Result<T, RecordRefusal>) -> Result<(), StoreError> {
     if let Err(RecordRefusal::Store(error)) = result { Err(error) } else { Ok(()) }
@@ -37,6 +47,7 @@ impl Store {
         loop {
             let addresses = self.list_inbound(Some(owner), "", PAGE).await?;
             for (name, _) in &addresses {
+                // The limit on an owner's addresses applies only to a new one, and this makes none.
                 deletion(
                     self.change_inbound((name, 0), |old| {
                         Ok::<_, Infallible>(old.filter(|old| old.owner != owner).cloned())
@@ -52,14 +63,17 @@ impl Store {
         let channels: Vec<_> = self.catalog().channels().filter(|channel| channel.owner == owner).cloned().collect();
         for channel in channels {
             let statuses = self.channel_statuses(std::slice::from_ref(&channel)).await?;
-            if self.set_channel(Some(&channel), None).await? && channel.outlet.concurrency().is_none() {
+            let is_deleted = self.set_channel(Some(&channel), None).await?;
+            if is_deleted && channel.outlet.concurrency().is_none() {
                 removed.buffered_events += statuses.iter().map(|status| status.depth as usize).sum::<usize>();
             }
+            // A channel that has changed meanwhile is counted too, so that another pass follows and deletes it.
             removed.channels += 1;
         }
         removed.qstash_settings += self.erase_records::<Queue>(owner).await?
             + self.erase_records::<UrlGroup>(owner).await?
             + self.erase_records::<SigningKeys>(owner).await?;
+        self.home().run(&ForgetAlerts { owner }).await?;
         self.forget_lanes_of(owner).await
     }
 
