@@ -118,6 +118,9 @@ impl Store {
         if old.is_some() && expected.is_none() {
             return Ok(false);
         }
+        // An early retry uses up one of each event's attempts. An app that registers its customers' endpoints again and
+        // again would so cut their three days short.
+        let is_same_endpoint = channel.outlet.is_webhook() && expected == new.map(|new| record::encode(new).into());
         let (mut payloads, concurrency) = (Payloads::default(), channel.outlet.concurrency());
         let request = SetChannel {
             name: name_of(&channel.key),
@@ -138,10 +141,6 @@ impl Store {
             }),
             lanes: concurrency.map_or(Vec::new(), |_| vec![channel.lane(), channel.answer_lane()]),
         };
-        // An early retry uses up one of each event's attempts. An app that registers its customers' endpoints again and
-        // again would so cut their three days short.
-        let is_same_endpoint =
-            old.zip(new).is_some_and(|(old, new)| new.outlet.is_webhook() && old.outlet == new.outlet);
         match self.home().run_with(&request, &payloads).await?.0.result {
             SetResult::Done if old.is_some() && !is_same_endpoint => self.retry_now(channel).await.map(|()| true),
             SetResult::Done => Ok(true),
