@@ -35,8 +35,9 @@ pub use self::{
     settings::Settings,
 };
 
-/// How many connections may be open beyond one for each delivery slot. An idle connection takes about 30 KB.
-const MAX_IDLE_CONNECTIONS: usize = 1024;
+/// How many connections may be open beyond one for each delivery slot. They are idle, or wait for a slow webhook. Each
+/// takes about 30 KB.
+const SPARE_CONNECTIONS: usize = 4096;
 
 pub struct Config {
     pub settings: Settings,
@@ -70,10 +71,11 @@ pub async fn start(
     let guard = egress::Guard::new(settings.allow_target.clone(), egress::store_hosts(store.clone(), history).await);
     let resolver = UpstreamResolver { guard, dns: Dns::new(settings.dns_server.clone())?, certificates, proxy };
     let slots = open_files::reserve(settings.concurrency as usize, "--concurrency");
+    let spare = open_files::reserve_spare(SPARE_CONNECTIONS);
     // Half of the memory is for requests, and half for responses.
     let half_of_memory = shared.max_buffered.0 / 2;
     let worker = Arc::new(Worker {
-        client: HttpClient::new(resolver, trust, slots + open_files::reserve_spare(MAX_IDLE_CONNECTIONS))?,
+        client: HttpClient::new(resolver, trust, slots + spare)?,
         bodies: BodyReader::new(Budget::new(half_of_memory), settings.max_response.0),
         keyring,
         store: store.clone(),
@@ -103,7 +105,7 @@ pub async fn start(
     tracing::info!(concurrency = slots, "consuming");
     metrics::METRICS.slots.set(slots as i64);
     let store_client = StoreClient::new(store.clone(), settings.lease, shared);
-    let scheduler = Scheduler::start(store_client, worker, Occupancy { slots, bytes: half_of_memory });
+    let scheduler = Scheduler::start(store_client, worker, Occupancy { slots, bytes: half_of_memory }, spare);
     let drain_timeout = shared.drain_timeout;
     Ok(async move {
         tokio::select! {

@@ -314,3 +314,18 @@ async fn a_patch_with_no_secret_drops_the_old_one() {
     let request = target.first().await;
     assert!(!is_signed_with(&request, &old) && is_signed_with(&request, text(&patched["signing_secret"])));
 }
+
+#[tokio::test]
+async fn more_hung_endpoints_than_slots_hold_up_no_other() {
+    let system = System::with(&[], &["--concurrency", "16"]).await;
+    let (hung, healthy) = (Target::always(Act::Hold).await, Target::ok().await);
+    for number in 0..24 {
+        register(&system.api, &format!("hung{number}"), &format!("{}/{number}", hung.url), json!({"timeout": "5m"}))
+            .await;
+    }
+    system.api.publish("orders", 0).await;
+    hung.gets(17).await;
+    register(&system.api, "healthy", &healthy.url, json!({})).await;
+    system.api.publish_all("orders", 1..50).await;
+    healthy.gets(49).await;
+}

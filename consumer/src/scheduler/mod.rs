@@ -6,9 +6,10 @@
 mod leases;
 mod partition;
 mod settle_queue;
+mod slots;
 mod store_client;
 
-use std::{sync::Arc, time::Duration};
+use std::{pin::pin, sync::Arc, time::Duration};
 
 use futures_util::{
     FutureExt, StreamExt,
@@ -22,7 +23,6 @@ use relayer_shared::{
     store::{Capacity, ClaimedJob, Occupancy, Settlement, Wakeup, Watch},
 };
 use tokio::{
-    sync::Semaphore,
     task::{JoinError, JoinSet},
     time::{Instant, sleep_until},
 };
@@ -30,6 +30,7 @@ use tokio::{
 pub use self::store_client::StoreClient;
 use self::{
     partition::{POLL_INTERVAL, PartitionState},
+    slots::Slots,
     store_client::CallResult,
 };
 use crate::delivery::Worker;
@@ -43,8 +44,7 @@ pub struct Scheduler {
     store_client: Arc<StoreClient>,
     worker: Arc<Worker>,
     capacity: Capacity,
-    /// Enforces `--concurrency` even when a slow claim returns more jobs than there is now room for.
-    slots: Arc<Semaphore>,
+    slots: Arc<Slots>,
     partitions: Vec<PartitionState>,
     calls: FuturesUnordered<BoxFuture<'static, CallResult>>,
     deliveries: JoinSet<Settlement>,
@@ -55,7 +55,7 @@ pub struct Scheduler {
 }
 
 impl Scheduler {
-    pub fn start(store_client: StoreClient, worker: Arc<Worker>, total: Occupancy) -> Self {
+    pub fn start(store_client: StoreClient, worker: Arc<Worker>, total: Occupancy, spare_slots: usize) -> Self {
         let (store, lease) = (&store_client.store, store_client.claimant.lease);
         let partitions: Vec<_> = store.partitions().all().map(PartitionState::new).collect();
         Self {
@@ -67,7 +67,7 @@ impl Scheduler {
             store_client: Arc::new(store_client),
             worker,
             capacity: Capacity::new(total),
-            slots: Arc::new(Semaphore::new(total.slots)),
+            slots: Arc::new(Slots::new(total.slots, spare_slots)),
             partitions,
             calls: FuturesUnordered::new(),
             deliveries: JoinSet::new(),
@@ -98,7 +98,7 @@ impl Scheduler {
         for partition in self.work_wakeups.take_wakeups() {
             self.partitions[partition.index()].claim_no_later_than(now);
         }
-        let mut has_freed_slots = false;
+        let mut has_freed_slots = self.capacity.set_total_slots(self.slots.total());
         for state in &mut self.partitions {
             has_freed_slots |= state.fill_batch(&mut self.capacity, now);
         }
@@ -129,8 +129,8 @@ impl Scheduler {
         self.capacity.hold(&claimed);
         let (slots, worker) = (self.slots.clone(), self.worker.clone());
         self.deliveries.spawn(async move {
-            let _slot = slots.acquire().await;
-            let decision = worker.deliver(&mut claimed).await;
+            let kind = claimed.ticket.kind;
+            let decision = slots.run(kind, pin!(worker.deliver(&mut claimed))).await;
             Settlement { claimed, decision }
         });
     }

@@ -37,6 +37,11 @@ impl Capacity {
         Self { total, held: Occupancy::default(), held_by_lane: HashMap::new(), crashes: Vec::new() }
     }
 
+    /// Returns whether there are now more slots than before.
+    pub fn set_total_slots(&mut self, slots: usize) -> bool {
+        std::mem::replace(&mut self.total.slots, slots) < slots
+    }
+
     pub fn has_room(&self) -> bool {
         self.held.slots < self.total.slots && self.held.bytes < self.total.bytes
     }
