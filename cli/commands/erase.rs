@@ -35,7 +35,8 @@ impl Erase {
             let counts = answer["removed"].as_object().into_iter().flatten().filter(|(_, count)| **count != 0);
             let rows: Vec<_> = counts.map(|(kind, count)| [kind.replace('_', " "), cell(count)]).collect();
             if rows.is_empty() {
-                "Nothing was stored for it.".to_owned()
+                "Nothing matched. Letter case counts, and the only wildcards are + and #, as in 'customers/acme/#'."
+                    .to_owned()
             } else {
                 table(["REMOVED", "COUNT"], rows.into_iter())
             }

@@ -75,7 +75,7 @@ async fn erases_one_customer_and_no_other(scope: Value) {
     if scope["owner"].is_string() {
         admin.delete(&shared).await.ok();
         let url = format!("http://{MARKER}.example/");
-        ann.channel("shop/ann/x", "secret", json!({"webhook": url})).await;
+        ann.channel("shop/ann/x", MARKER, json!({"webhook": url})).await;
         ann.put("/inbound/ann", json!({"verify": {"scheme": "github", "secret": MARKER}, "target": url})).await;
         ann.post("/v2/topics/group/endpoints", json!({"endpoints": [{"url": url}]})).await;
         ann.post(&format!("/lanes/{MARKER}/pause"), json!({})).await.ok();

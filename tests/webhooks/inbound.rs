@@ -219,6 +219,7 @@ async fn a_secret_in_the_url_is_shown_only_to_its_maker_and_limits_hold() {
         app.first().await,
         system.listener.output()
     );
+    assert_contains(&seen, r#"refused a webhook address="form""#);
     assert!(!seen.contains(secret), "{seen}");
     assert_eq!(system.api.put("/inbound/form", shown).await.ok()["url"], url);
 }

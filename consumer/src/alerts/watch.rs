@@ -150,7 +150,9 @@ impl<'a> Watcher<'a> {
                     details["reason"] = json!(reason);
                     Alert::new(
                         "channel_disabled",
-                        format!("{name} is disabled, since {reason}. It keeps its backlog."),
+                        format!(
+                            "{name} is disabled, since {reason}. It keeps its backlog until `relayer channels resume`."
+                        ),
                         details,
                     )
                 });

@@ -145,7 +145,11 @@ fn log_and_count(settlement: &Settlement, mask: &Mask) {
             "rejected"
         }
         Next::End if error.is_some() => {
-            log!(warn, attempts, error, "failed for good; kept as a dead letter");
+            if settlement.is_dead_letter() {
+                log!(warn, attempts, error, "failed for good; kept as a dead letter");
+            } else {
+                log!(debug, attempts, error, "a channel's test failed");
+            }
             "failed"
         }
         Next::End => {

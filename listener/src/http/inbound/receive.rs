@@ -1,6 +1,6 @@
 //! `POST /in/<name>`: verifies a webhook, and answers once it is stored.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use http::{Method, StatusCode};
 use relayer_shared::{
@@ -11,7 +11,7 @@ use relayer_shared::{
         inbound::{Inbound, scheme::Scheme},
         job::Mode,
     },
-    runtime::settings,
+    runtime::{settings, throttle::Throttle},
 };
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
@@ -26,6 +26,8 @@ use crate::http::{
 };
 
 const PATH_PREFIX: &str = "/in/";
+/// A wrong secret shows only in refusals, so they are logged. Anyone can cause one, so that happens only now and then.
+static REFUSAL_REPORTS: Throttle = Throttle::new(Duration::from_secs(10));
 
 pub fn endpoints() -> Vec<Endpoint> {
     let endpoint = Endpoint::post("/in/{name}", receive).public().skips_unknown_parameters();
@@ -88,15 +90,20 @@ async fn find(call: &Call, name: &str) -> Answer<(String, Arc<Inbound>)> {
 async fn receive(call: Arc<Call>, path: NamePath, query: SecretQuery) -> Answer<Json<Received>> {
     let (app, (name, inbound)) = (&call.app, find(&call, &path.name).await?);
     let verifier = &inbound.verifier;
-    let claim = verifier
-        .check_head(&call.headers, query.secret.as_deref(), moment::now() / 1000)
-        .map_err(ApiError::Unverified)?;
+    let unverified = |cause: String| {
+        if REFUSAL_REPORTS.allows() {
+            tracing::warn!(address = name, cause, "refused a webhook");
+        }
+        ApiError::Unverified(cause)
+    };
+    let claim =
+        verifier.check_head(&call.headers, query.secret.as_deref(), moment::now() / 1000).map_err(unverified)?;
     let own_limit =
         inbound.max_body.filter(|limit| *limit < app.settings.max_body.0).map(|limit| (Size(limit), "max_body"));
     let body = call
         .read_body_within(own_limit.unwrap_or((app.settings.max_body, "--max-body")), &app.unauthenticated_budget)
         .await?;
-    claim.map_or(Ok(()), |claim| verifier.check_body(&claim, &body)).map_err(ApiError::Unverified)?;
+    claim.map_or(Ok(()), |claim| verifier.check_body(&claim, &body)).map_err(unverified)?;
     // Only verified requests count, so that a forger cannot use up the provider's rate.
     app.inbound_rates.count_webhook(&name, inbound.max_rate)?;
 

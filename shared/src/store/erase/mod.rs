@@ -8,10 +8,14 @@ mod settings;
 use std::time::Duration;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
+use serde::Serialize;
 use tokio::time::{Instant, sleep};
 
 pub(super) use self::event_log::ERASED_RECORD;
-use super::{DeadFilter, JobCursor, JobFilter, Store, StoreError};
+use super::{
+    DeadFilter, JobCursor, JobFilter, Store, StoreError,
+    redis::script::{Done, script},
+};
 use crate::model::erasure::{Removed, Scope};
 
 const PAGE: usize = 1000;
@@ -30,6 +34,11 @@ pub enum Unfinished {
     #[error("more keeps arriving; stop whatever sends it")]
     Arriving,
 }
+
+#[derive(Serialize)]
+struct ForgetDeletedNames {}
+
+script!("erase/tombstones.lua": ForgetDeletedNames => Done);
 
 impl Store {
     /// Goes through everything until a whole pass finds nothing, since a job that ends during one pass may leave a
@@ -70,6 +79,7 @@ impl Store {
         self.blank_erased_events().await?;
         let busy_handler = self.wait_for_handlers(deadline).await?;
         removed.last_values += self.erase_last_values(scope).await?;
+        self.home().run(&ForgetDeletedNames {}).await?;
         for partition in self.partitions().all() {
             self.delete_unreferenced(partition, usize::MAX).await?;
         }

@@ -11,13 +11,13 @@ function change_log.note(log, name, is_removed)
   redis.call(is_removed and 'SADD' or 'SREM', log.tombstones, name)
 end
 
--- Deletes the tombstones (the records of deletions) once there are too many. A reader cannot catch up without them, so
--- a new generation makes it read everything again.
-function change_log.tidy(log, has_no_records)
+-- Deletes the tombstones (the records of deletions) once there are more than `max_kept`. A reader cannot catch up
+-- without them, so a new generation makes it read everything again.
+function change_log.tidy(log, has_no_records, max_kept)
   local MAX_TOMBSTONES = 1000
   if has_no_records then
     redis.call('DEL', log.version, log.changes, log.tombstones)
-  elseif redis.call('SCARD', log.tombstones) > MAX_TOMBSTONES then
+  elseif redis.call('SCARD', log.tombstones) > (max_kept or MAX_TOMBSTONES) then
     call_with(redis.call('SMEMBERS', log.tombstones), 'ZREM', log.changes)
     redis.call('DEL', log.tombstones)
     redis.call('HSET', log.version, 'generation', whole(now_us))
