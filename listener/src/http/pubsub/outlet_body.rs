@@ -39,7 +39,7 @@ const OUTLET_FIELDS: &[(&str, &[&str])] = &[
 ];
 
 pub fn read(fields: &mut Fields<'_>, keys: Vec<SigningKey>, settings: &Settings) -> Option<Outlet> {
-    let kind = fields.required("type", |value| keyword(value, &["poll", "push", "webhook", "forward"]));
+    let kind = fields.required("type", |value| keyword(value, &["poll", "push", "forward", "webhook"]));
     let webhook = |value: &RawValue| match text(value)?.trim() {
         url if url.replace(' ', "").to_lowercase().contains(",http") && !url.contains('?') => {
             Err("give several URLs as a list, in webhooks".to_owned())
