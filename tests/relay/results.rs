@@ -113,10 +113,11 @@ async fn an_idle_system_writes_nothing() {
 
     // Alerts and the charts' samples follow the last job within seconds, so we look for a quiet time that is longer than that.
     until("a long time passes with no write", async || {
-        let (written, commands) = (system.redis.info("aof_current_size"), system.redis.info("total_commands_processed"));
+        let (written, commands) =
+            (system.redis.info("aof_current_size"), system.redis.info("total_commands_processed"));
         tokio::time::sleep(std::time::Duration::from_secs(6)).await;
-        system.redis.info("aof_current_size") == written && system.redis.info("total_commands_processed") > commands + 600
+        system.redis.info("aof_current_size") == written
+            && system.redis.info("total_commands_processed") > commands + 600
     })
     .await;
-
 }

@@ -12,7 +12,7 @@ use relayer_listener::Listener;
 use relayer_shared::{
     codec::units::Size,
     model::signing::Keyring,
-    runtime::{settings::Settings, shutdown::Shutdown},
+    runtime::{open_files, settings::Settings, shutdown::Shutdown},
     store::{HandlerStatus, Store, StoreError},
 };
 use tokio_util::task::AbortOnDropHandle;
@@ -156,6 +156,7 @@ impl Up {
             certificates,
         };
         // The consumer starts first, so that it reserves its share of open files before the listener does.
+        open_files::expect(self.listener.max_connections as usize);
         let consuming = relayer_consumer::start(config, &self.shared, shutdown.clone()).await?;
         let listening = listener.start(&self.shared, &handlers, shutdown).await?;
         if let Err(error) = retire_other_handlers(&self.shared, &ours, lacks_history).await {

@@ -1,6 +1,9 @@
 //! Divides up the process's open-file limit, so that a flood of callers cannot leave deliveries without sockets.
 
-use std::sync::{LazyLock, Mutex, PoisonError};
+use std::sync::{
+    LazyLock, Mutex, PoisonError,
+    atomic::{AtomicUsize, Ordering},
+};
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
@@ -8,7 +11,10 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 const KEPT_BACK: u64 = 128;
 /// The limit to ask for when there is no hard limit. macOS reports none, yet refuses more than this.
 const WITHOUT_HARD_LIMIT: u64 = 24_576;
+/// This many spare sockets are granted even if an expected reservation then gets fewer.
+const SPARE_BEFORE_EXPECTED: usize = 1024;
 
+static EXPECTED: AtomicUsize = AtomicUsize::new(0);
 static UNRESERVED: LazyLock<Mutex<usize>> = LazyLock::new(|| {
     let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
     // Failing to raise the limit is harmless, because the next line reads whichever limit is in force.
@@ -29,11 +35,16 @@ pub fn reserve(wanted: usize, setting: &str) -> usize {
     granted
 }
 
-/// Reserves sockets that only improve speed, and that the process can do without. It grants at most a quarter of what
-/// is left, and does not warn.
+/// Announces a later reservation, so that [`reserve_spare`] leaves room for it.
+pub fn expect(wanted: usize) {
+    EXPECTED.store(wanted + wanted.div_ceil(9), Ordering::Relaxed);
+}
+
+/// Reserves sockets that the process can do without. It grants at most a quarter of what is left, and does not warn.
 pub fn reserve_spare(wanted: usize) -> usize {
     let mut unreserved = UNRESERVED.lock().unwrap_or_else(PoisonError::into_inner);
-    let granted = wanted.min(*unreserved / 4);
+    let beside_expected = unreserved.saturating_sub(EXPECTED.load(Ordering::Relaxed)).max(SPARE_BEFORE_EXPECTED);
+    let granted = wanted.min(*unreserved / 4).min(beside_expected);
     *unreserved -= granted;
     granted
 }
