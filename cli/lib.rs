@@ -3,6 +3,7 @@
 mod client;
 mod commands;
 mod config;
+mod job_filters;
 mod logs;
 mod memory;
 mod private_server;
@@ -13,9 +14,10 @@ use std::process::ExitCode;
 
 use clap::{Args, CommandFactory, Parser, Subcommand};
 use commands::{
-    channels::Channels, consumer::Consumer, dead::Dead, doctor::Doctor, echo::Echo, erase::Erase, handlers::Handlers,
-    history::History, inbound::Inbound, jobs::Jobs, lanes::Lanes, listener::Listener, publish::Publish, qstash::Qstash,
-    result::ResultOf, schedules::Schedules, send::Send, status::Status, tail::Tail, up::Up, usage::Usage, users::Users,
+    activity::Activity, channels::Channels, consumer::Consumer, dead::Dead, doctor::Doctor, echo::Echo, erase::Erase,
+    handlers::Handlers, history::History, inbound::Inbound, jobs::Jobs, lanes::Lanes, listener::Listener,
+    publish::Publish, qstash::Qstash, result::ResultOf, schedules::Schedules, send::Send, status::Status, tail::Tail,
+    up::Up, usage::Usage, users::Users,
 };
 use config::Tables;
 use tokio::runtime::Builder;
@@ -45,14 +47,16 @@ enum Command {
     Send(Box<Send>),
     /// Show a job's state, and the response that was kept
     Result(ResultOf),
-    /// List the unfinished jobs, cancel them, or start one now
+    /// List the unfinished jobs, cancel them, or start them now
     Jobs(Box<Jobs>),
-    /// List the schedules; show, pause, resume, run or delete one
+    /// List the schedules; show, edit, pause, resume, run or delete one
     Schedules(Schedules),
     /// Count the jobs that failed for good by their cause; list, replay or purge them
     Dead(Box<Dead>),
     /// List the lanes; pause, resume or limit one
     Lanes(Lanes),
+    /// Show the jobs, the backlog and the latency of the last hour or day
+    Activity(Activity),
     /// Show what takes the room, by kind, user and lane
     Usage(Usage),
     /// Publish an event
@@ -110,6 +114,7 @@ pub fn run_relayer() -> ExitCode {
         Command::Result(result) => once(result.run()),
         Command::Jobs(jobs) => once(jobs.run()),
         Command::Schedules(schedules) => once(schedules.run()),
+        Command::Activity(activity) => once(activity.run()),
         Command::Usage(usage) => once(usage.run()),
         Command::Dead(dead) => once(dead.run()),
         Command::Lanes(lanes) => once(lanes.run()),

@@ -18,6 +18,15 @@ pub struct Channels {
     action: Option<Action>,
     /// Only those on exactly this topic or filter
     topic: Option<String>,
+    /// Only those whose topic, name or webhook contains this
+    #[arg(long, value_name = "TEXT")]
+    search: Option<String>,
+    /// Only those of this user
+    #[arg(long, value_name = "USER")]
+    owner: Option<String>,
+    /// Only those that are active, failing, paused, disabled or suspended
+    #[arg(long)]
+    state: Option<String>,
     /// The most to list
     #[arg(long, default_value = "1000", value_name = "COUNT")]
     limit: NonZeroUsize,
@@ -99,8 +108,20 @@ impl Channels {
     }
 
     async fn list(&self) -> anyhow::Result<()> {
-        let channels =
-            self.client.collect(&["channels"], &given(&[("topic", &self.topic)]), "channels", self.limit.get()).await?;
+        let channels = self
+            .client
+            .collect(
+                &["channels"],
+                &given(&[
+                    ("topic", &self.topic),
+                    ("search", &self.search),
+                    ("owner", &self.owner),
+                    ("state", &self.state),
+                ]),
+                "channels",
+                self.limit.get(),
+            )
+            .await?;
         self.client.print_list("channels", channels, "There are no channels.", channels_table);
         Ok(())
     }

@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use crate::{
     client::{Client, given},
     config::ONE_CALL,
+    job_filters::{JobFilters, check_bulk},
     terminal::{Progress, cell, error_cell, table},
 };
 
@@ -41,11 +42,14 @@ enum Action {
 #[command(next_help_heading = ONE_CALL)]
 struct Choice {
     /// One job's id or name
-    #[arg(conflicts_with_all = ["all", "topic", "lane", "channel", "error", "since", "until"])]
+    #[arg(conflicts_with_all = ["all", "dry_run"])]
     id: Option<String>,
     /// Every one, which needs saying when there is no filter
     #[arg(long)]
     all: bool,
+    /// Only count them
+    #[arg(long)]
+    dry_run: bool,
     #[command(flatten)]
     filters: Filters,
 }
@@ -56,34 +60,13 @@ struct Filters {
     /// Only those with exactly this error
     #[arg(long)]
     error: Option<String>,
-    /// Only those of this lane
-    #[arg(long)]
-    lane: Option<String>,
-    /// Only those of this channel. --topic is then the channel's topic or filter
-    #[arg(long, requires = "topic")]
-    channel: Option<String>,
-    /// Only those with this topic
-    #[arg(long)]
-    topic: Option<String>,
-    /// From this time: RFC 3339, a date (in UTC), or 2h for two hours ago
-    #[arg(long, value_name = "TIME")]
-    since: Option<String>,
-    /// Up to this time
-    #[arg(long, value_name = "TIME")]
-    until: Option<String>,
+    #[command(flatten)]
+    common: JobFilters,
 }
 
 impl Filters {
     fn query(&self) -> Vec<(&str, &str)> {
-        let Self { error, lane, channel, topic, since, until } = self;
-        given(&[
-            ("error", error),
-            ("lane", lane),
-            ("channel", channel),
-            ("topic", topic),
-            ("since", since),
-            ("until", until),
-        ])
+        self.common.query(&[("error", &self.error)])
     }
 }
 
@@ -102,24 +85,24 @@ impl Dead {
         Ok(())
     }
 
-    async fn apply(&self, Choice { id, all, filters }: &Choice, verb: &str, done: &str) -> anyhow::Result<()> {
+    async fn apply(&self, Choice { id, all, dry_run, filters }: &Choice, verb: &str, done: &str) -> anyhow::Result<()> {
         let (client, query) = (&self.client, filters.query());
         let (mut count, mut skipped) = (0, 0);
         if let Some(id) = id.as_deref() {
+            let whose = given(&[("owner", &filters.common.owner)]);
+            ensure!(query == whose, "name a job or a filter, but not both; only --owner goes with a name");
             let (method, path) = if verb == "purge" {
                 (Method::DELETE, &["dead", id][..])
             } else {
                 (Method::POST, &["dead", id, verb][..])
             };
-            count = client.call(method, path, &[]).await.map(|_| 1)?;
+            count = client.call(method, path, &whose).await.map(|_| 1)?;
         } else {
-            // A blank filter usually comes from an unset shell variable, and must not end up matching every dead
-            // letter.
-            ensure!(query.iter().all(|(_, value)| !value.trim().is_empty()), "a filter is blank");
-            ensure!(*all || !query.is_empty(), "name an id or a filter, or say --all");
+            check_bulk(&query, *all)?;
+            let dry_run_text = dry_run.to_string();
             let (mut cursor, mut progress) = (Some(String::new()), Progress::start());
             while let Some(from) = &cursor {
-                let step = [&query[..], &[("all", "true"), ("cursor", from)]].concat();
+                let step = [&query[..], &[("all", "true"), ("dry_run", &dry_run_text), ("cursor", from)]].concat();
                 let step = client
                     .call(Method::POST, &["dead", verb], &step)
                     .await
@@ -130,7 +113,8 @@ impl Dead {
                 progress.show_count(count, None, done);
             }
         }
-        client.print(&json!({"ok": skipped == 0, done: count, "skipped": skipped}), |_| format!("{count} {done}."));
+        let text = |_: &Value| format!("{count} {}{done}.", if *dry_run { "would be " } else { "" });
+        client.print(&json!({"ok": skipped == 0, done: count, "skipped": skipped}), text);
         ensure!(
             count + skipped > 0 || query.is_empty(),
             "none matches; filters are exact, as `relayer dead` shows them"

@@ -1,4 +1,4 @@
-//! `relayer jobs`: lists unfinished jobs, cancels them, and starts one early.
+//! `relayer jobs`: lists unfinished jobs, cancels them, and starts them early.
 
 use std::num::NonZeroUsize;
 
@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use crate::{
     client::{Client, given},
     config::ONE_CALL,
+    job_filters::{JobFilters, check_bulk},
     terminal::{Progress, cell, error_cell, table},
 };
 
@@ -20,8 +21,11 @@ pub struct Jobs {
     /// The most to list
     #[arg(long, default_value = "50", value_name = "COUNT")]
     limit: NonZeroUsize,
+    /// Only those that are pending, processing or retrying
+    #[arg(long, global = true)]
+    state: Option<String>,
     #[command(flatten)]
-    filters: Filters,
+    filters: JobFilters,
     #[command(flatten)]
     client: Client,
 }
@@ -29,58 +33,49 @@ pub struct Jobs {
 #[derive(clap::Subcommand)]
 enum Action {
     /// Cancel them. Those that wait are not delivered, and those in flight get no retry
-    #[command(next_help_heading = ONE_CALL)]
-    Cancel {
-        /// One job's id or name
-        #[arg(conflicts_with = "all")]
-        id: Option<String>,
-        /// Every one, which needs saying when there is no filter
-        #[arg(long)]
-        all: bool,
-    },
+    Cancel(Choice),
     /// Show one job
     Show {
         /// The job's id or name
         id: String,
     },
-    /// Start a delayed or retrying job now
-    Run {
-        /// The job's id or name
-        id: String,
-    },
+    /// Start those that are delayed or retrying now
+    Run(Choice),
 }
 
 #[derive(clap::Args)]
 #[command(next_help_heading = ONE_CALL)]
-struct Filters {
-    /// Only those that are pending, processing or retrying
-    #[arg(long, global = true)]
-    state: Option<String>,
-    /// Only those of this lane
-    #[arg(long, global = true)]
-    lane: Option<String>,
-    /// Only those with this topic
-    #[arg(long, global = true)]
-    topic: Option<String>,
-    /// Only those of this user. With a name, the user whose name it is
-    #[arg(long, global = true, value_name = "USER")]
-    owner: Option<String>,
+struct Choice {
+    /// One job's id or name
+    #[arg(conflicts_with_all = ["all", "dry_run"])]
+    id: Option<String>,
+    /// Every one, which needs saying when there is no filter
+    #[arg(long)]
+    all: bool,
+    /// Only count them
+    #[arg(long)]
+    dry_run: bool,
 }
 
 impl Jobs {
     pub async fn run(&self) -> anyhow::Result<()> {
-        let (client, Filters { state, lane, topic, owner }) = (&self.client, &self.filters);
-        let query = given(&[("state", state), ("lane", lane), ("topic", topic), ("owner", owner)]);
-        let whose = given(&[("owner", owner)]);
-        let is_for_one =
-            matches!(self.action, Some(Action::Cancel { id: Some(_), .. } | Action::Show { .. } | Action::Run { .. }));
+        let (client, query) = (&self.client, self.filters.query(&[("state", &self.state)]));
+        let whose = given(&[("owner", &self.filters.owner)]);
+        let is_for_one = matches!(
+            self.action,
+            Some(
+                Action::Cancel(Choice { id: Some(_), .. })
+                    | Action::Run(Choice { id: Some(_), .. })
+                    | Action::Show { .. }
+            )
+        );
         ensure!(!is_for_one || query == whose, "name a job or a filter, but not both; only --owner goes with a name");
         match &self.action {
             None => {
                 let jobs = client.collect(&["jobs"], &query, "jobs", self.limit.get()).await?;
                 client.print_list("jobs", jobs, "No unfinished job matches.", listing);
             }
-            Some(Action::Cancel { id: Some(id), .. }) => {
+            Some(Action::Cancel(Choice { id: Some(id), .. })) => {
                 let is_in_flight = client.call(Method::DELETE, &["jobs", id], &whose).await?["state"] == "processing";
                 self.print_counts(u64::from(!is_in_flight), u64::from(is_in_flight));
             }
@@ -89,27 +84,39 @@ impl Jobs {
                     listing(std::slice::from_ref(job))
                 });
             }
-            Some(Action::Run { id }) => {
+            Some(Action::Run(Choice { id: Some(id), .. })) => {
                 client.print(&client.call(Method::POST, &["jobs", id, "run"], &whose).await?, |_| {
                     "It is due now.".to_owned()
                 });
             }
-            Some(Action::Cancel { id: None, all }) => {
-                // A blank filter usually comes from an unset shell variable, and must not end up matching every job.
-                ensure!(query.iter().all(|(_, value)| !value.trim().is_empty()), "a filter is blank");
-                ensure!(*all || !query.is_empty(), "name an id or a filter, or say --all");
-                self.cancel_matching(&query).await?;
+            Some(Action::Cancel(Choice { id: None, all, dry_run })) => {
+                check_bulk(&query, *all)?;
+                self.cancel_matching(&query, *dry_run).await?;
+            }
+            Some(Action::Run(Choice { id: None, all, dry_run })) => {
+                check_bulk(&query, *all)?;
+                let dry_run_text = dry_run.to_string();
+                let query = [&query[..], &[("all", "true"), ("dry_run", &dry_run_text)]].concat();
+                client.print(&client.call(Method::POST, &["jobs", "run"], &query).await?, |answer| {
+                    let more = if answer["more"] == true { " Further jobs match." } else { "" };
+                    format!("{} {}.{more}", answer["started"], if *dry_run { "would be started" } else { "started" })
+                });
             }
         }
         Ok(())
     }
 
-    async fn cancel_matching(&self, query: &[(&str, &str)]) -> anyhow::Result<()> {
+    async fn cancel_matching(&self, query: &[(&str, &str)], is_dry_run: bool) -> anyhow::Result<()> {
+        let dry_run = is_dry_run.to_string();
         let (client, total) = (&self.client, self.lane_depth(query).await);
         let (mut cancelled, mut in_flight, mut cursor, mut progress) = (0, 0, Some(String::new()), Progress::start());
         while let Some(from) = &cursor {
             let step = client
-                .call(Method::POST, &["jobs", "cancel"], &[query, &[("all", "true"), ("cursor", from)]].concat())
+                .call(
+                    Method::POST,
+                    &["jobs", "cancel"],
+                    &[query, &[("all", "true"), ("dry_run", &dry_run), ("cursor", from)]].concat(),
+                )
                 .await;
             let step = step.with_context(|| format!("stopped with {cancelled} cancelled"))?;
             cancelled += step["cancelled"].as_u64().unwrap_or(0);
@@ -118,6 +125,10 @@ impl Jobs {
             progress.show_count(cancelled, total, "cancelled");
         }
         drop(progress);
+        if is_dry_run {
+            client.print(&json!({"ok": true, "cancelled": cancelled}), |_| format!("{cancelled} would be cancelled."));
+            return Ok(());
+        }
         self.print_counts(cancelled, in_flight);
         ensure!(
             cancelled > 0 || in_flight > 0 || query.is_empty(),

@@ -17,6 +17,18 @@ use crate::{
 pub struct Lanes {
     #[command(subcommand)]
     action: Option<Action>,
+    /// Only lanes whose name, or whose channel's topic or name, contains this
+    #[arg(long, global = true, value_name = "TEXT")]
+    search: Option<String>,
+    /// Only the lanes of this user
+    #[arg(long, global = true, value_name = "USER")]
+    owner: Option<String>,
+    /// Only lanes whose jobs are being retried
+    #[arg(long, global = true)]
+    failing: bool,
+    /// name, or depth, retrying or rejected for the lanes with the most first
+    #[arg(long, global = true, value_name = "FIELD")]
+    sort: Option<String>,
     /// The most to list
     #[arg(long, default_value = "1000", value_name = "COUNT")]
     limit: NonZeroUsize,
@@ -50,7 +62,9 @@ impl Lanes {
         let client = &self.client;
         let answer = match &self.action {
             None | Some(Action::List) => {
-                let lanes = client.collect(&["lanes"], &[], "lanes", self.limit.get()).await?;
+                let mut query = given(&[("search", &self.search), ("owner", &self.owner), ("sort", &self.sort)]);
+                query.extend(self.failing.then_some(("failing", "true")));
+                let lanes = client.collect(&["lanes"], &query, "lanes", self.limit.get()).await?;
                 client.print_list("lanes", lanes, "No lane has unfinished jobs, rejections or limits.", listing);
                 return Ok(());
             }
@@ -81,6 +95,7 @@ impl Lanes {
 fn listing(lanes: &[Value]) -> String {
     let row = |lane: &Value| {
         let [name, state, depth, in_flight] = ["name", "state", "depth", "in_flight"].map(|field| cell(&lane[field]));
+        let state = if state == "active" && lane["last_error"].is_string() { "failing".to_owned() } else { state };
         let name = match lane["channel"]["channel"].as_str() {
             Some(channel) => format!("{name} ({channel} on {})", cell(&lane["channel"]["topic"])),
             None => name,
@@ -94,6 +109,7 @@ fn listing(lanes: &[Value]) -> String {
             limits(lane),
             limits(&lane["owner_limits"]),
             limits(&lane["limits"]),
+            cell(&lane["retrying"]),
             cell(&lane["rejected"]),
             last_error(lane),
         ]
@@ -108,6 +124,7 @@ fn listing(lanes: &[Value]) -> String {
             "CALLERS ASK",
             "OWNER'S LIMIT",
             "ADMIN'S CAP",
+            "RETRYING",
             "REJECTED",
             "LAST ERROR",
         ],

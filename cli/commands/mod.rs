@@ -1,6 +1,7 @@
 //! The commands, one module each: its clap arguments, and a `run` method that carries it out. `listener` and `consumer`
 //! are the two separate binaries, and the rest are subcommands of `relayer`.
 
+pub mod activity;
 pub mod channels;
 pub mod consumer;
 pub mod dead;

@@ -1,12 +1,12 @@
-//! `relayer schedules`: lists the schedules, and shows, pauses, resumes, runs or deletes one.
+//! `relayer schedules`: lists the schedules, and shows, edits, pauses, resumes, runs or deletes one.
 
-use std::num::NonZeroUsize;
+use std::{num::NonZeroUsize, time::Duration};
 
 use http::Method;
 use serde_json::Value;
 
 use crate::{
-    client::{Client, given},
+    client::{Client, given, settings_object},
     config::ONE_CALL,
     terminal::{cell, error_cell, table},
 };
@@ -29,6 +29,20 @@ enum Action {
     List,
     /// Show a schedule, and how its last runs ended
     Show(One),
+    /// Change a schedule's cron, timezone, method, url, headers or body, and print its id
+    Edit {
+        #[command(flatten)]
+        one: One,
+        /// A JSON object, as in {"cron":"0 9 * * *"}, or - to read it from standard input
+        settings: String,
+    },
+    /// Print the next five times of a cron pattern
+    Preview {
+        pattern: String,
+        /// The default is UTC
+        #[arg(long, value_name = "ZONE", help_heading = ONE_CALL)]
+        timezone: Option<String>,
+    },
     /// Skip a schedule's ticks until it is resumed
     Pause(One),
     /// End a pause
@@ -62,6 +76,19 @@ impl Schedules {
                 client.print_list("schedules", schedules, "There is no schedule.", listing);
             }
             Some(Action::Show(one)) => client.print(&call(Method::GET, one, &[]).await?, details),
+            Some(Action::Edit { one, settings }) => {
+                let request = client
+                    .request(Method::PATCH, &["schedules", &one.schedule], &given(&[("owner", &one.owner)]))
+                    .await?;
+                let answer = client.ask(request.body(settings_object(settings)?.to_string()), Duration::ZERO).await?;
+                client.print(&answer, |answer| cell(&answer["id"]));
+            }
+            Some(Action::Preview { pattern, timezone }) => {
+                let query = [&[("pattern", pattern.as_str())], &given(&[("timezone", timezone)])[..]].concat();
+                client.print(&client.call(Method::GET, &["cron"], &query).await?, |answer| {
+                    answer["next"].as_array().into_iter().flatten().map(cell).collect::<Vec<_>>().join("\n")
+                });
+            }
             Some(Action::Pause(one)) => client.print(&call(Method::POST, one, &["pause"]).await?, |_| "Paused.".into()),
             Some(Action::Resume(one)) => {
                 client.print(&call(Method::POST, one, &["resume"]).await?, |_| "Resumed.".into())

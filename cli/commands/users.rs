@@ -7,7 +7,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::{
-    client::Client,
+    client::{Client, given},
     config::ONE_CALL,
     terminal::{cell, escaped, table},
 };
@@ -17,6 +17,9 @@ use crate::{
 pub struct Users {
     #[command(subcommand)]
     action: Option<Action>,
+    /// Only those whose name contains this
+    #[arg(long, value_name = "TEXT")]
+    search: Option<String>,
     /// The most to list
     #[arg(long, default_value = "1000", value_name = "COUNT")]
     limit: NonZeroUsize,
@@ -36,6 +39,13 @@ enum Action {
     Token {
         name: String,
         /// How long it is valid, as in 90d. By default it does not expire
+        #[arg(long, value_name = "DURATION", help_heading = ONE_CALL)]
+        ttl: Option<String>,
+    },
+    /// Print a short-lived link that signs a user in to the customers' page
+    Link {
+        name: String,
+        /// How long it works, up to 24h. The default is 1h
         #[arg(long, value_name = "DURATION", help_heading = ONE_CALL)]
         ttl: Option<String>,
     },
@@ -91,7 +101,8 @@ impl Users {
         let client = &self.client;
         match &self.action {
             None => {
-                let users = client.collect(&["users"], &[], "users", self.limit.get()).await?;
+                let users =
+                    client.collect(&["users"], &given(&[("search", &self.search)]), "users", self.limit.get()).await?;
                 client.print_list("users", users, "There are no users.", users_table);
             }
             Some(Action::Show { name }) => {
@@ -107,6 +118,10 @@ impl Users {
             Some(Action::Token { name, ttl }) => {
                 let answer = client.call_with(Method::POST, &["users", name, "tokens"], &json!({"ttl": ttl})).await?;
                 client.print(&answer, |answer| cell(&answer["token"]));
+            }
+            Some(Action::Link { name, ttl }) => {
+                let answer = client.call_with(Method::POST, &["users", name, "link"], &json!({"ttl": ttl})).await?;
+                client.print(&answer, |answer| cell(&answer["url"]));
             }
             Some(Action::Revoke { name, id }) => {
                 let answer = client.call(Method::DELETE, &["users", name, "tokens", id], &[]).await?;

@@ -1,11 +1,14 @@
-//! The consumer's Prometheus metrics.
+//! The consumer's Prometheus metrics, and the attempts that it has not yet recorded for the dashboard.
 
-use std::{sync::LazyLock, time::Duration};
+use std::{
+    sync::{LazyLock, Mutex, PoisonError},
+    time::Duration,
+};
 
 use prometheus_client::metrics::{counter::Counter, family::Family, gauge::Gauge, histogram::Histogram};
 use relayer_shared::{
     runtime::metrics::{MessageFields, durations, register},
-    store::JobKind,
+    store::{Attempts, JobKind},
 };
 
 pub struct Metrics {
@@ -13,6 +16,7 @@ pub struct Metrics {
     answers: Family<MessageFields<1>, Histogram>,
     in_flight: Gauge,
     pub slots: Gauge,
+    recent_attempts: Mutex<Attempts>,
 }
 
 pub static METRICS: LazyLock<Metrics> = LazyLock::new(|| Metrics {
@@ -24,6 +28,7 @@ pub static METRICS: LazyLock<Metrics> = LazyLock::new(|| Metrics {
     ),
     in_flight: register("attempts_in_flight", "Requests that are with a target", Gauge::default()),
     slots: register("attempt_slots", "The most that may be in flight", Gauge::default()),
+    recent_attempts: Mutex::default(),
 });
 
 pub struct InFlight(());
@@ -44,6 +49,13 @@ impl Metrics {
         let class =
             status.and_then(|status| ["none", "1xx", "2xx", "3xx", "4xx", "5xx"].get(usize::from(status / 100)));
         self.answers.get_or_create(&[("answer", class.unwrap_or(&"none"))]).observe(took.as_secs_f64());
+        let (micros, failed) = (took.as_micros() as u64, u64::from(class != Some(&"2xx")));
+        let attempt = Attempts { count: 1, failed, total_us: micros, max_us: micros };
+        self.recent_attempts.lock().unwrap_or_else(PoisonError::into_inner).add(attempt);
+    }
+
+    pub fn take_recent_attempts(&self) -> Attempts {
+        std::mem::take(&mut self.recent_attempts.lock().unwrap_or_else(PoisonError::into_inner))
     }
 
     pub fn note_outcome(&self, kind: JobKind, outcome: &'static str) {

@@ -9,6 +9,7 @@ use relayer_shared::{
         headers::Headers,
         id::Id,
         job::{Job, PREVIEW_BYTES, Source},
+        lane::Lane,
         mask::Mask,
         outcome::{Outcome, Response},
         qstash::summary::Summary,
@@ -45,6 +46,7 @@ pub struct Event {
 pub struct Task {
     pub id: Id,
     pub owner: String,
+    pub lane: Option<Lane>,
     pub topic: Option<String>,
     pub trace_id: Option<String>,
     pub name: Option<String>,
@@ -77,9 +79,7 @@ impl Event {
             let task = id.and_then(|id| tasks.get(&id)).cloned();
             let mut outcome: Outcome = change.outcome;
             if let Some(response) = &mut outcome.response {
-                response.headers = response.headers.as_ref().map(|headers| mask.headers(headers));
-                let body = response.body.take().filter(|_| with_bodies);
-                response.body = body.map(|body| mask.body(response.headers.as_ref(), &body));
+                response.body.take_if(|_| !with_bodies);
             }
             Self {
                 seq: number,
@@ -91,7 +91,7 @@ impl Event {
                 task,
                 attempt,
                 consumer: change.consumer,
-                outcome,
+                outcome: outcome.masked(mask),
                 next_attempt: change.retry_in.map(|wait| date + wait.0 as i64),
             }
         };
@@ -113,6 +113,9 @@ impl Event {
         object.serialize_entry("seq", &self.seq)?;
         if let Some(task) = &self.task {
             object.serialize_entry("owner", &task.owner)?;
+            if let Some(lane) = &task.lane {
+                object.serialize_entry("lane", lane.as_str())?;
+            }
             if let Some(trace_id) = &task.trace_id {
                 object.serialize_entry("traceID", trace_id)?;
             }
@@ -223,6 +226,7 @@ impl Task {
         let channel = job.delivery().map(|delivery| delivery.key.name.clone());
         let event = job.delivery().and_then(|delivery| delivery.trail.first_event);
         let body = with_body.then(|| job.shown_body(mask));
+        let lane = Lane::of(&job);
         let job = job.masked(mask);
         let qstash = Summary::of(&job);
         let (url, http_version) = match job.source {
@@ -237,6 +241,7 @@ impl Task {
             event,
             qstash,
             owner: job.owner,
+            lane,
             topic: job.topic,
             method: job.method,
             http_version,

@@ -48,6 +48,10 @@ pub struct Settings {
     #[arg(long, value_name = "ORIGIN", value_delimiter = ',', value_parser = origin)]
     pub allow_origin: Vec<String>,
 
+    /// A site whose pages may show the customers' page in a frame, such as https://app.example.com. Repeat it, or use commas
+    #[arg(long, value_name = "ORIGIN", value_delimiter = ',', value_parser = frame_origin)]
+    pub frame_origin: Vec<String>,
+
     /// The token of the user `admin`. It turns on shared mode. Other local users can see a flag, so prefer the variable
     #[arg(long)]
     pub token: Option<Secret>,
@@ -121,4 +125,9 @@ fn origin(text: &str) -> Result<String, &'static str> {
                 .ok_or("expected a scheme and host, such as https://example.com")
         }
     }
+}
+
+fn frame_origin(text: &str) -> Result<String, &'static str> {
+    let is_one_site = |origin: &String| origin.contains("://") && !origin.contains([';', ',', '\'']);
+    origin(text).ok().filter(is_one_site).ok_or("expected a scheme and host, such as https://example.com")
 }

@@ -140,7 +140,16 @@ impl Redis {
     pub fn keys(&self) -> Vec<String> {
         let pattern = format!("{}:*", self.namespace);
         let keys = self.primaries().flat_map(|server| server.call::<Vec<String>>(&["KEYS", &pattern]));
-        let lasting = ["}:format", "}:totals", ":sender:", "}:user_lists", "}:expiries", "}:overflow_room", ":role:"];
+        let lasting = [
+            "}:format",
+            "}:totals",
+            ":sender:",
+            "}:user_lists",
+            "}:expiries",
+            "}:overflow_room",
+            ":role:",
+            "}:activity",
+        ];
         keys.filter(|key| !lasting.iter().any(|part| key.contains(part))).collect()
     }
 

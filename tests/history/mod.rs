@@ -4,3 +4,4 @@ mod faults;
 mod handlers;
 mod queries;
 mod recording;
+mod searching;

@@ -41,7 +41,7 @@ async fn each_state_has_its_document() {
         "headers": sent, "body": "hello",
     };
     let expect = |state: &str, rest: Document| {
-        let mut document = doc! {"id": &id, "topic": "billing", "state": state, "owner": "admin", "task": &task};
+        let mut document = doc! {"id": &id, "topic": "billing", "state": state, "owner": "admin", "lane": format!("admin/{}", target.url), "task": &task};
         document.extend(rest);
         document
     };

@@ -108,7 +108,8 @@ async fn a_job_deep_in_its_lane_is_cancelled_and_only_by_its_owner() {
 /// The kinds of key that Redis holds, in order.
 fn kinds_of_key(redis: &Redis) -> Vec<String> {
     let kinds = redis.keys().into_iter().map(|key| key.split(':').nth(2).unwrap().to_owned());
-    kinds.collect::<std::collections::BTreeSet<_>>().into_iter().collect()
+    // An alert lasts a while longer than its cause.
+    kinds.filter(|kind| kind != "alerting").collect::<std::collections::BTreeSet<_>>().into_iter().collect()
 }
 
 #[tokio::test]

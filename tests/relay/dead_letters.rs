@@ -45,7 +45,7 @@ async fn the_list_pages_newest_first() {
         cursor = page["cursor"].clone();
     }
     assert_eq!(listed, ids);
-    assert_contains(&system.api.get("/dead?limt=2").await.errors(400), "until, limit, cursor");
+    assert_contains(&system.api.get("/dead?limt=2").await.errors(400), "limit, cursor");
 }
 
 #[tokio::test]

@@ -12,6 +12,7 @@ mod idempotency;
 mod lanes;
 mod limits;
 mod names;
+mod operating;
 mod replaying;
 mod results;
 mod retries;

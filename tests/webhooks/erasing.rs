@@ -106,10 +106,8 @@ async fn erases_one_customer_and_no_other(scope: Value) {
         assert_eq!(admin.get(&format!("{shared}/status")).await.ok()["depth"], 4);
         assert_eq!(column(&admin.gather(&shared, 4).await, "data"), [OTHER; 4].join(" "));
     }
-    until("ann holds nothing", async || {
-        ann.get("/usage").await.ok()["users"][0]["redis_bytes"].as_u64().unwrap_or(0) == 0
-    })
-    .await;
+    until("ann holds nothing", async || ann.get("/usage").await.ok()["users"][0]["bytes"].as_u64().unwrap_or(0) == 0)
+        .await;
 }
 
 #[tokio::test]

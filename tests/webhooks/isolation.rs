@@ -53,6 +53,7 @@ impl Belongings {
             (_, "lane") => vec![LANE],
             (_, "topic") => vec![TOPIC, "customers/#", "#"],
             (_, "channel") => vec!["poll", "hook"],
+            ("ui", "folder") => vec!["lib"],
             ("ui", "file") => vec!["main.js"],
             _ => panic!("say which of bob's names fit the parameter {parameter} of /{resource}"),
         }
@@ -69,13 +70,16 @@ impl Belongings {
     fn queries(&self) -> Vec<String> {
         let fixed =
             ["", "all=true", "owner=bob", "owner=bob&lane=bobs-lane", "as_owner=true", "cursor=bob:", "name=bobs-job"];
+        let searches =
+            ["url=bob", "status=5xx", "search=bob", "pipelines=true", "masked=true", "latest=true", "sort=depth"];
         let named = [
             format!("lane={LANE}"),
             format!("topic={TOPIC}"),
             format!("topic={TOPIC}&channel=hook"),
             format!("event={}", self.ids[3]),
+            format!("id={}", &self.ids[0][..8]),
         ];
-        fixed.map(str::to_owned).into_iter().chain(named).collect()
+        fixed.into_iter().chain(searches).map(str::to_owned).chain(named).collect()
     }
 
     fn bodies(&self) -> [Value; 10] {

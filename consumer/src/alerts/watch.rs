@@ -204,12 +204,7 @@ impl<'a> Watcher<'a> {
         let span = (DeadFilter::END_OF_TIME, (moment::now() - DEAD_LETTER_GAP.0 as i64) * 1000);
         let newest = match status.dead_letters {
             0 => None,
-            _ => self
-                .store
-                .dead_letters(&DeadFilter { owner: None, topic: None, lane: None, error: None, span }, 1)
-                .await?
-                .letters
-                .pop(),
+            _ => self.store.dead_letters(&DeadFilter { span, ..DeadFilter::default() }, 1).await?.letters.pop(),
         };
         if newest.is_some() && !self.active.contains("dead letters") {
             self.store.refresh_catalog().await?;

@@ -1,6 +1,8 @@
 //! Work that every consumer does besides delivering: ticking schedules, running event handlers, moving backlogs to
-//! MongoDB, cleaning up, auditing the store and serving metrics. Each task is safe to run in several consumers at once.
+//! MongoDB, cleaning up, auditing the store, recording activity and serving metrics. Each task is safe to run in several
+//! consumers at once.
 
+mod activity;
 mod audit;
 mod cleanup;
 pub mod handlers;
@@ -26,6 +28,7 @@ pub fn start(store: &Store, settings: &Settings) -> JoinSet<()> {
     let mut tasks = JoinSet::new();
     tasks.spawn(cleanup::run(store.clone(), settings.clone(), INTERVAL));
     tasks.spawn(overflow::run(store.clone(), settings.clone(), INTERVAL));
+    tasks.spawn(activity::run(store.clone()));
     tasks.spawn(follow_permissions(store.clone()));
     tasks.spawn(finish_abandoned_plans(store.clone()));
     tasks.extend(settings.last_value_ttl.map(|ttl| last_values::expire(store.clone(), ttl)));

@@ -3,7 +3,7 @@
 use mongodb::bson::{Document, doc};
 use relayer_shared::model::{erasure::Scope, pubsub::TopicFilter};
 
-use super::{Database, HistoryError};
+use super::{Database, HistoryError, search::escaped};
 
 impl Database {
     /// Returns how many documents were deleted.
@@ -34,12 +34,7 @@ fn pattern(filter: &TopicFilter) -> String {
             "#" if index == 0 => return pattern,
             "#" => return pattern + r"(?:/|\z)",
             "+" => pattern.extend([slash, "[^/]*"]),
-            _ => {
-                pattern += slash;
-                pattern.extend(
-                    level.chars().flat_map(|c| c.is_ascii_punctuation().then_some('\\').into_iter().chain([c])),
-                );
-            }
+            _ => pattern.extend([slash, &escaped(level)]),
         }
     }
     pattern + r"\z"

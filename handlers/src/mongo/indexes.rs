@@ -20,12 +20,27 @@ const DEFAULT_TTL: Millis = Millis::hours(90 * 24);
 /// The longest lifetime that MongoDB accepts, in seconds.
 const MAX_TTL: u64 = i32::MAX as u64;
 
+pub const TARGET_FIELD: &str = "task.target";
+pub const STATUS_FIELD: &str = "result.statusCode";
+/// Format 1's index for listings with no owner and no topic. The wide index starts with the same fields.
+const REPLACED_INDEX: &str = "state_1__id_1";
+
 pub fn by_job() -> Document {
     doc! {"id": 1, "seq": 1}
 }
 
 pub fn by_name() -> Document {
-    doc! {"owner": 1, "name": 1, "state": 1, "_id": 1}
+    doc! {"name": 1, "state": 1, "_id": 1, "owner": 1}
+}
+
+pub fn by_trace() -> Document {
+    doc! {"traceID": 1, "state": 1, "_id": 1}
+}
+
+/// Lists all jobs by time. It also has the fields that no index can have in order, such as a part of a URL, so that a search
+/// for them need not read the documents.
+pub fn wide() -> Document {
+    doc! {"state": 1, "_id": 1, TARGET_FIELD: 1, STATUS_FIELD: 1, "lane": 1, "owner": 1, "topic": 1}
 }
 
 pub fn by_event() -> Document {
@@ -45,25 +60,32 @@ fn only_where_present(field: &str, keys: Document) -> IndexModel {
 /// The index for a listing with these filters. Every such index includes `state`. A listing with no state filter merges
 /// one scan for each state, which saves a further index for each combination of filters.
 pub fn for_listing(by_owner: bool, by_topic: bool) -> Document {
+    if !by_owner && !by_topic {
+        return wide();
+    }
     let fields = [("owner", by_owner), ("topic", by_topic), ("state", true), ("_id", true)];
     fields.into_iter().filter(|(_, is_used)| *is_used).map(|(field, _)| (field.to_owned(), 1.into())).collect()
 }
 
 /// Creates the indexes for queries. Returns whether a collection had none, as happens after it was dropped.
 pub async fn ensure(Collections { states, errors }: &Collections) -> Result<bool> {
-    let has_any = |names: Result<Vec<String>>| names.is_ok_and(|names| names.len() > 1);
-    let were_there = has_any(states.list_index_names().await) && has_any(errors.list_index_names().await);
+    let names = states.list_index_names().await.unwrap_or_default();
+    let were_there = names.len() > 1 && errors.list_index_names().await.is_ok_and(|names| names.len() > 1);
     let listings =
         [(false, false), (false, true), (true, false), (true, true)].map(|(owner, topic)| for_listing(owner, topic));
     let complete = listings.into_iter().chain([by_job()]).map(|keys| IndexModel::builder().keys(keys).build());
     states
         .create_indexes(complete.chain([
             only_where_present("name", by_name()),
+            only_where_present("traceID", by_trace()),
             only_where_present("event", by_event()),
             only_where_present(TAGS_FIELD, by_tag()),
         ]))
         .await?;
     errors.create_index(IndexModel::builder().keys(by_job()).build()).await?;
+    if names.iter().any(|name| name == REPLACED_INDEX) {
+        drop_index(states, REPLACED_INDEX.to_owned()).await?;
+    }
     Ok(!were_there)
 }
 

@@ -1,15 +1,17 @@
 //! The history of every job, kept in MongoDB. `writer.rs` is the handler that consumers run to record events, and
-//! `reader.rs` has the queries that listeners make.
+//! `reader.rs` and `search.rs` have the queries that listeners make.
 
 mod database;
 mod document_id;
 mod erase;
 mod indexes;
 mod reader;
+mod search;
 mod writer;
 
 pub use database::Database;
-pub use reader::{Filter, HistoryError, Page, TagFilter};
+pub use reader::{HistoryError, Page, TagFilter};
+pub use search::Filter;
 pub(crate) use writer::build;
 
 /// The handler's type, and its name unless the config file gives another.

@@ -13,7 +13,7 @@ use tokio::time::timeout;
 
 use super::{Database, FORMAT_FIELD, TAGS_FIELD, document_id, indexes};
 
-const QUERY_TIMEOUT: Duration = Duration::from_secs(10);
+pub(super) const QUERY_TIMEOUT: Duration = Duration::from_secs(10);
 /// How many documents to fetch in one call. Documents can be large, and a page may be full before it has used all that
 /// were fetched.
 const DOCUMENTS_PER_CALL: usize = 50;
@@ -23,19 +23,6 @@ pub enum HistoryError {
     BadCursor,
     /// MongoDB could not be queried. The string is the cause, for the log.
     Unavailable(String),
-}
-
-/// Which events to search for. `since` and `until` are in Unix milliseconds, and both are inclusive.
-#[derive(Default)]
-pub struct Filter<'a> {
-    pub owner: Option<&'a str>,
-    pub topic: Option<&'a str>,
-    /// The published event whose deliveries are wanted.
-    pub event: Option<Id>,
-    /// An empty list matches every state.
-    pub states: Vec<EventKind>,
-    pub since: Option<i64>,
-    pub until: Option<i64>,
 }
 
 /// Which events of jobs from QStash's API to search for. An empty list of ids matches every job.
@@ -63,11 +50,24 @@ impl Page {
     pub const MAX_BYTES: usize = 4 << 20;
 }
 
-struct Query {
-    filter: Document,
-    index: Document,
+pub(super) struct Query {
+    pub filter: Document,
+    pub index: Document,
     /// The field that orders the results and makes the cursor, and its direction.
-    order: (&'static str, i32),
+    pub order: (&'static str, i32),
+}
+
+/// Gives up on a query that takes too long.
+pub(super) async fn in_time<T>(query: impl Future<Output = mongodb::error::Result<T>>) -> Result<T, HistoryError> {
+    let answer = timeout(QUERY_TIMEOUT, query).await.map_err(|late| HistoryError::Unavailable(late.to_string()))?;
+    answer.map_err(|error| HistoryError::Unavailable(error.kind.to_string()))
+}
+
+/// Whether a query names an index that is not there. That happens after the collection was dropped, or after an upgrade,
+/// until a consumer has made the indexes.
+pub(super) fn lacks_index(error: &mongodb::error::Error) -> bool {
+    const NO_SUCH_INDEX: i32 = 2;
+    matches!(&*error.kind, ErrorKind::Command(refusal) if refusal.code == NO_SUCH_INDEX)
 }
 
 impl Database {
@@ -90,25 +90,6 @@ impl Database {
         let filter = doc! {"owner": owner, "name": name, "state": EventKind::Pending.name()};
         let page = self.page(Query { filter, index: indexes::by_name(), order: ("_id", -1) }, 1).await?;
         Ok(page.events.first().and_then(|event| event["id"].as_str()?.parse().ok()))
-    }
-
-    /// The states of all jobs that match, newest first.
-    pub async fn search(&self, wanted: &Filter<'_>, cursor: Option<&str>, limit: usize) -> Result<Page, HistoryError> {
-        let cursor = cursor.map(ObjectId::parse_str).transpose().map_err(|_| HistoryError::BadCursor)?;
-        let end = document_id::first_at(wanted.until.map_or(i64::MAX, |until| until + 1));
-        let range = doc! {"$gte": document_id::first_at(wanted.since.unwrap_or(0)), "$lt": cursor.map_or(end, |cursor| cursor.min(end))};
-        let states = if wanted.states.is_empty() { EventKind::STATES } else { &wanted.states };
-        let mut filter =
-            doc! {"state": {"$in": states.iter().map(|state| state.name()).collect::<Vec<_>>()}, "_id": range};
-        for (field, value) in [("owner", wanted.owner), ("topic", wanted.topic)] {
-            filter.extend(value.map(|value| (field.to_owned(), value.into())));
-        }
-        filter.extend(wanted.event.map(|id| ("event".to_owned(), id.to_string().into())));
-        let index = match wanted.event {
-            Some(_) => indexes::by_event(),
-            None => indexes::for_listing(wanted.owner.is_some(), wanted.topic.is_some()),
-        };
-        self.page(Query { filter, index, order: ("_id", -1) }, limit).await
     }
 
     /// The events that match, newest first. The page starts with the event whose position is `first`.
@@ -139,17 +120,14 @@ impl Database {
     }
 
     async fn page(&self, query: Query, limit: usize) -> Result<Page, HistoryError> {
-        let page = timeout(QUERY_TIMEOUT, self.read_page(query, limit)).await;
-        page.map_err(|late| HistoryError::Unavailable(late.to_string()))?
-            .map_err(|error| HistoryError::Unavailable(error.kind.to_string()))
+        in_time(self.read_page(query, limit)).await
     }
 
-    async fn read_page(
+    pub(super) async fn read_page(
         &self,
         Query { filter, index, order: (key, direction) }: Query,
         limit: usize,
     ) -> mongodb::error::Result<Page> {
-        const NO_SUCH_INDEX: i32 = 2;
         let states = &self.collections().await?.states;
         let find = || {
             states
@@ -160,10 +138,7 @@ impl Database {
                 .max_time(QUERY_TIMEOUT)
         };
         let mut found = match find().hint(Hint::Keys(index)).await {
-            // The collection was dropped, and no consumer has made its indexes again yet.
-            Err(error) if matches!(&*error.kind, ErrorKind::Command(refusal) if refusal.code == NO_SUCH_INDEX) => {
-                find().await?
-            }
+            Err(error) if lacks_index(&error) => find().await?,
             found => found?,
         };
         let (mut page, mut bytes) = (Page::default(), 0);

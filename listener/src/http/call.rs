@@ -96,7 +96,10 @@ impl Call {
 
     /// A token that another listener has just made may be unknown here, so Redis is asked before it is refused.
     pub async fn learn_new_token(&self) -> Result<(), ApiError> {
-        let token = self.header(TOKEN).or_else(|| self.bearer_token());
+        self.learn_token(self.header(TOKEN).or_else(|| self.bearer_token())).await
+    }
+
+    pub async fn learn_token(&self, token: Option<&[u8]>) -> Result<(), ApiError> {
         let of_account = token.filter(|token| token.starts_with(TOKEN_PREFIX.as_bytes()));
         if of_account.is_some() && self.app.access.users.identify(of_account).is_err() {
             Box::pin(self.app.store.refresh_directory()).await?;

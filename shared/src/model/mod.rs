@@ -22,6 +22,7 @@ pub mod qstash;
 pub mod rate;
 pub mod redaction;
 pub mod retry;
+pub mod search;
 pub mod signing;
 pub mod statuses;
 pub mod target;

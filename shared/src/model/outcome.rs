@@ -6,7 +6,7 @@ use bytes::Bytes;
 use http::header::LOCATION;
 use serde::{Deserialize, Serialize};
 
-use super::{headers::Headers, job::prefix, policy::Persistence};
+use super::{headers::Headers, job::prefix, mask::Mask, policy::Persistence};
 
 /// The outcome of an attempt: a response, an error, or both when the response's status counts as a failure.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -101,6 +101,15 @@ impl Outcome {
         if let Some(Response { body: Some(body), truncated, .. }) = &mut self.response {
             *truncated |= body.len() > limit;
             *body = prefix(body, limit);
+        }
+        self
+    }
+
+    /// This outcome with the secrets in its response masked, for showing and recording.
+    pub fn masked(mut self, mask: &Mask) -> Self {
+        if let Some(response) = &mut self.response {
+            response.headers = response.headers.as_ref().map(|headers| mask.headers(headers));
+            response.body = response.body.as_ref().map(|body| mask.body(response.headers.as_ref(), body));
         }
         self
     }

@@ -20,6 +20,10 @@ impl Statuses {
         Self(vec![(100, 199), (300, 999)])
     }
 
+    pub fn ranges(&self) -> &[(u16, u16)] {
+        &self.0
+    }
+
     pub fn contains(&self, status: u16) -> bool {
         self.0.iter().any(|(low, high)| (*low..=*high).contains(&status))
     }

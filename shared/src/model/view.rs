@@ -32,6 +32,9 @@ pub struct Report<'a> {
     id: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     topic: Option<&'a str>,
+    /// Present in a masked result.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    owner: Option<&'a str>,
     #[serde(rename = "traceID", skip_serializing_if = "Option::is_none")]
     trace_id: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -82,6 +85,10 @@ impl<'a> Report<'a> {
 
     pub fn traced(self, trace_id: Option<&'a str>) -> Self {
         Self { trace_id, ..self }
+    }
+
+    pub fn owned_by(self, owner: Option<&'a str>) -> Self {
+        Self { owner, ..self }
     }
 
     pub fn outcome(mut self, outcome: &'a Outcome) -> Self {

@@ -39,6 +39,7 @@ pub use self::{
         registration::Registration,
         take::{EventBatch, HandlerLease, LoggedEvent},
     },
+    lanes::scan::LaneCounts,
     lanes::{
         read::{LaneSettings, LaneState, LaneStatus, WindowStatus},
         set::{LaneChange, TooManyLanes},
@@ -82,6 +83,7 @@ pub use self::{
         publisher::Publisher,
     },
     usage::{
+        activity::{Attempts, Minute, Period},
         memory::Usage,
         report::{Held, Kind, MemoryTotals, UsageReport},
         shares::{OverShare, Party},

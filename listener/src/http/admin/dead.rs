@@ -3,13 +3,24 @@
 use std::sync::Arc;
 
 use relayer_shared::{
-    model::{id::Id, job::Job, lane::Lane, name::NameKind, outcome, pubsub::ChannelKey, view},
+    model::{
+        id::Id,
+        job::Job,
+        lane::Lane,
+        name::NameKind,
+        outcome::{self, State},
+        view,
+    },
     store::{Cause, DeadFilter, DeadLetter, DeadPage, Found},
 };
-use serde::{Deserialize, Serialize};
-use utoipa::{IntoParams, ToSchema};
+use serde::Serialize;
+use utoipa::ToSchema;
 
-use super::{job_view::JobView, lanes::lane_named};
+use super::{
+    job_filters::{Filters, check_no_body, query_with_filters},
+    job_view::JobView,
+    lane_view::LaneChannel,
+};
 use crate::{
     app::App,
     auth::user::User,
@@ -18,11 +29,10 @@ use crate::{
         call::Call,
         endpoint::{
             Endpoint, Nothing,
-            values::{self, Limit, Switch, Time, parameter},
+            values::{Limit, Switch, parameter},
         },
         error::ApiError,
         id_or_name::{IdOrName, OwnerQuery},
-        pubsub::channels,
         reply::{self, Answer, Done, Json},
     },
 };
@@ -34,7 +44,7 @@ pub const END_OF_TIME: i64 = DeadFilter::END_OF_TIME;
 
 pub fn endpoints() -> Vec<Endpoint> {
     const GROUP: &str = "Dead letters";
-    const NON_FILTER_PARAMETERS: &[&str] = &["limit", "cursor", "all"];
+    const NON_FILTER_PARAMETERS: &[&str] = &["limit", "cursor", "all", "tz"];
     let replay_many = |call, Nothing, query| act_on_many(call, query, Action::Replay);
     let purge_many = |call, Nothing, query| act_on_many(call, query, Action::Purge);
     vec![
@@ -74,28 +84,34 @@ enum Action {
     Purge,
 }
 
-#[derive(Deserialize, IntoParams)]
-struct DeadQuery {
-    topic: Option<String>,
-    lane: Option<String>,
-    /// A channel's name. `topic` is then the channel's topic or filter.
-    channel: Option<String>,
-    /// Exactly this error.
-    error: Option<String>,
-    /// A time in RFC 3339, a date, or `2h` for two hours ago.
-    #[param(value_type = Option<String>)]
-    since: Option<Time>,
-    #[param(value_type = Option<String>)]
-    until: Option<Time>,
-    #[param(value_type = Option<u32>, minimum = 1, maximum = 1000)]
-    limit: Option<Limit>,
-    /// The `cursor` from the previous call's answer.
-    #[param(value_type = Option<String>)]
-    cursor: Option<Span>,
-    /// Must be true to purge with no filter. Other calls ignore it.
-    #[param(value_type = Option<bool>)]
-    all: Option<Switch>,
+query_with_filters! {
+    struct DeadQuery {
+        /// Exactly this error.
+        error: Option<String>,
+        /// `error` for jobs that failed, or `completed` for those that were rejected.
+        #[param(value_type = Option<String>)]
+        state: Option<FinalState>,
+        #[param(value_type = Option<u32>, minimum = 1, maximum = 1000)]
+        limit: Option<Limit>,
+        /// The `cursor` from the previous call's answer.
+        #[param(value_type = Option<String>)]
+        cursor: Option<Span>,
+        /// Must be true to purge with no filter. Other calls ignore it.
+        #[param(value_type = Option<bool>)]
+        all: Option<Switch>,
+        /// Only count the dead letters that the call would act on.
+        #[param(value_type = Option<bool>)]
+        dry_run: Option<Switch>,
+    }
 }
+
+#[derive(Clone, Copy)]
+struct FinalState(State);
+parameter!(FinalState, |text: &str| match &*text.to_ascii_lowercase() {
+    "error" => Ok(FinalState(State::Error)),
+    "completed" => Ok(FinalState(State::Completed)),
+    _ => Err("a dead letter's state is error or, if it was rejected, completed"),
+});
 
 /// A cursor: the range of times of death that is still to be scanned, from the first time to the second.
 #[derive(Clone, Copy)]
@@ -115,53 +131,31 @@ impl Span {
 }
 
 impl DeadQuery {
-    fn has_filter(&self) -> bool {
-        self.topic.is_some()
-            || self.lane.is_some()
-            || self.channel.is_some()
-            || self.error.is_some()
-            || self.since.is_some()
-            || self.until.is_some()
-    }
-
-    async fn lane(&self, app: &App, user: &User) -> Answer<Option<Lane>> {
-        match (&self.channel, &self.topic, &self.lane) {
-            (None, _, lane) => lane.as_deref().map(|name| lane_named(&user.name, name)).transpose(),
-            (Some(name), Some(topic), None) => {
-                let topic = topic.parse().map_err(|error| ApiError::invalid(format!("invalid topic: {error}")))?;
-                Ok(Some(
-                    channels::find(&app.store, user, &ChannelKey { topic, name: name.clone() }, true).await?.lane(),
-                ))
-            }
-            _ => Err(ApiError::invalid("with channel, give the channel's topic or filter in topic, and no lane")),
-        }
-    }
-
     /// Builds the store's filter. With no cursor, `first_span` makes the range to scan from `since` and `until`, which
     /// it gets in microseconds.
-    async fn filter<'a>(
+    fn filter<'a>(
         &'a self,
-        app: &App,
-        user: &'a User,
+        filters: &'a Filters,
         first_span: impl Fn(i64, Option<i64>) -> (i64, i64),
-    ) -> Answer<DeadFilter<'a>> {
-        let (since, until) = values::span(self.since.as_ref(), self.until.as_ref())?;
+    ) -> DeadFilter<'a> {
         let micros = |millis: i64| millis.saturating_mul(1000).clamp(0, END_OF_TIME);
-        let first_span = || first_span(since.map_or(0, micros), until.map(|until| micros(until) + 999));
-        Ok(DeadFilter {
-            owner: user.owner_filter(),
-            topic: self.topic.as_deref().filter(|_| self.channel.is_none()),
-            lane: self.lane(app, user).await?,
+        let first_span = || first_span(filters.since.map_or(0, micros), filters.until.map(|until| micros(until) + 999));
+        DeadFilter {
+            owner: filters.owner.as_deref(),
+            topic: filters.topic.as_deref(),
+            lane: filters.lane.clone(),
             error: self.error.as_deref().map(outcome::as_stored),
+            search: filters.search.clone(),
+            state: self.state.map(|state| state.0),
             span: self.cursor.map_or_else(first_span, |cursor| cursor.0),
-        })
+        }
     }
 }
 
 #[derive(Serialize, ToSchema)]
 struct DeadList {
     jobs: Vec<JobView>,
-    /// How many dead letters the caller may see, whatever the filters.
+    /// How many dead letters the caller or the named owner has, whatever the other filters.
     total: u64,
     /// For admins: how many were dropped to keep within `--max-dead`.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -172,10 +166,13 @@ struct DeadList {
 }
 
 async fn list(call: Arc<Call>, _: Nothing, query: DeadQuery) -> Answer<Json<DeadList>> {
-    let (app, user) = (&call.app, call.user()?);
-    let filter = query.filter(app, &user, |since, until| (until.unwrap_or(END_OF_TIME), since)).await?;
+    let (app, user, filters) = (&call.app, call.user()?, query.filters().resolve(&call).await?);
+    let filter = query.filter(&filters, |since, until| (until.unwrap_or(END_OF_TIME), since));
     let reservation = wait_for_memory(app.budget.reserve(2 * DeadPage::MAX_BYTES)).await?;
     let page = app.store.dead_letters(&filter, Limit::or_default(query.limit)).await?;
+    if let Some(error) = page.overflow_error.filter(|_| filter.search.needs_record()) {
+        return Err(error.into());
+    }
     let list = DeadList {
         jobs: page.letters.into_iter().map(|letter| JobView::of_dead_letter(letter, &app.mask)).collect(),
         total: page.total,
@@ -197,14 +194,20 @@ struct CauseList {
 struct CauseView {
     error: String,
     lane: String,
+    /// The channel that the lane belongs to.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    channel: Option<LaneChannel>,
     count: u64,
     latest: String,
 }
 
 async fn causes(call: Arc<Call>, _: Nothing, _: Nothing) -> Answer<Json<CauseList>> {
     let (causes, more) = call.app.store.causes_of_death(call.user()?.owner_filter()).await?;
-    let view =
-        |Cause { error, lane, count, latest }| CauseView { error, lane, count, latest: view::date(latest / 1000) };
+    call.app.store.refresh_catalog().await?;
+    let view = |Cause { error, lane, count, latest }| {
+        let channel = LaneChannel::of(&Lane::from(&*lane), &call.app);
+        CauseView { error, lane, channel, count, latest: view::date(latest / 1000) }
+    };
     Ok(Json::new(&CauseList { causes: causes.into_iter().map(view).collect(), more }))
 }
 
@@ -241,6 +244,9 @@ struct Step {
     purged: Option<usize>,
     /// How many dead letters were skipped, because they cannot be sent again.
     skipped: usize,
+    /// In a dry run: when the newest of these dead letters died. As `until`, it keeps later ones out of the real run.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    latest: Option<String>,
     more: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     cursor: Option<String>,
@@ -250,29 +256,34 @@ struct Step {
 /// first step, so a job that is replayed and fails again is not replayed a second time.
 async fn act_on_many(call: Arc<Call>, query: DeadQuery, action: Action) -> Answer<Json<Step>> {
     let (app, user) = (&call.app, permitted_user(&call, action)?);
-    if !matches!(call.read_body().await?.trim_ascii(), b"" | b"{}") {
-        return Err(ApiError::invalid("put the filters in the query, not in the body"));
-    }
-    if action == Action::Purge && !query.has_filter() && !query.all.unwrap_or_default().0 {
+    check_no_body(&call).await?;
+    let filters = query.filters().resolve(&call).await?;
+    if action == Action::Purge
+        && !filters.has_any
+        && query.error.is_none()
+        && query.state.is_none()
+        && !query.all.unwrap_or_default().0
+    {
         return Err(ApiError::invalid("with no filter this would delete every dead letter; add ?all=true to do that"));
     }
     let _reservation = wait_for_memory(app.budget.reserve(2 * DeadPage::MAX_BYTES)).await?;
-    let everything =
-        DeadFilter { owner: user.owner_filter(), topic: None, lane: None, error: None, span: (END_OF_TIME, 0) };
+    let everything = DeadFilter { owner: user.owner_filter(), span: (END_OF_TIME, 0), ..DeadFilter::default() };
     let latest = app.store.dead_letters(&everything, 1).await?.letters.pop().map_or(0, |letter| letter.died);
-    let filter =
-        query.filter(app, &user, |since, until| (since, until.unwrap_or(latest).min(latest).max(since))).await?;
+    let filter = query.filter(&filters, |since, until| (since, until.unwrap_or(latest).min(latest).max(since)));
 
     let page = app.store.dead_letters(&filter, query.limit.map_or(MAX_STEP_SIZE, |limit| limit.0)).await?;
-    if let Some(error) = page.overflow_error.filter(|_| action == Action::Replay) {
+    if let Some(error) = page.overflow_error.filter(|_| action == Action::Replay || filter.search.needs_record()) {
         return Err(error.into());
     }
-    let (done, skipped) = act(app, page.letters, action).await?;
+    let (is_dry_run, newest) =
+        (query.dry_run.unwrap_or_default().0, page.letters.last().map(|letter| view::date(letter.died / 1000)));
+    let (done, skipped) = if is_dry_run { (page.letters.len(), 0) } else { act(app, page.letters, action).await? };
     Ok(Json::new(&Step {
         ok: true,
         replayed: (action == Action::Replay).then_some(done),
         purged: (action == Action::Purge).then_some(done),
         skipped,
+        latest: newest.filter(|_| is_dry_run),
         more: page.rest.is_some(),
         cursor: page.rest.map(Span::text),
     }))

@@ -5,18 +5,19 @@ use std::{collections::HashMap, sync::Arc};
 use relayer_handlers::mongo::{Database, Filter, HistoryError, Page};
 use relayer_shared::{
     codec::units::list_items,
-    model::{event::EventKind, id::Id, view},
+    model::{event::EventKind, id::Id, lane::Lane, view},
 };
 use serde::Deserialize;
 use serde_json::Value;
 use utoipa::{IntoParams, ToSchema};
 
+use super::job_filters::{Filters, query_with_filters};
 use crate::http::{
     body::wait_for_memory,
     call::Call,
     endpoint::{
         Endpoint, Nothing,
-        values::{self, Limit, Time, parameter},
+        values::{Limit, Switch, parameter},
     },
     error::ApiError,
     id_or_name::IdOrName,
@@ -37,24 +38,22 @@ pub fn endpoints() -> Vec<Endpoint> {
     ]
 }
 
-#[derive(Deserialize, IntoParams)]
-struct SearchQuery {
-    topic: Option<String>,
-    /// The id that `/pub` answered. Only the deliveries of that event are listed.
-    #[param(value_type = Option<String>)]
-    event: Option<EventId>,
-    /// One state, or several with commas between them.
-    #[param(value_type = Option<String>)]
-    state: Option<States>,
-    /// A time in RFC 3339, a date, or `2h` for two hours ago.
-    #[param(value_type = Option<String>)]
-    since: Option<Time>,
-    #[param(value_type = Option<String>)]
-    until: Option<Time>,
-    #[param(value_type = Option<u32>, minimum = 1, maximum = 1000)]
-    limit: Option<Limit>,
-    /// The `cursor` from the previous page.
-    cursor: Option<String>,
+query_with_filters! {
+    struct SearchQuery {
+        /// The id that `/pub` answered. Only the deliveries of that event are listed.
+        #[param(value_type = Option<String>)]
+        event: Option<EventId>,
+        /// One state, or several with commas between them.
+        #[param(value_type = Option<String>)]
+        state: Option<States>,
+        /// Only events that are their job's present state.
+        #[param(value_type = Option<bool>)]
+        latest: Option<Switch>,
+        #[param(value_type = Option<u32>, minimum = 1, maximum = 1000)]
+        limit: Option<Limit>,
+        /// The `cursor` from the previous page.
+        cursor: Option<String>,
+    }
 }
 
 struct EventId(Id);
@@ -94,6 +93,7 @@ struct JobEvent {
     date: String,
     seq: i64,
     owner: Option<String>,
+    lane: Option<String>,
     #[schema(rename = "traceID")]
     trace_id: Option<String>,
     name: Option<String>,
@@ -134,14 +134,15 @@ async fn of_job(call: Arc<Call>, path: IdOrName, query: JobQuery) -> Answer<Json
 }
 
 async fn search(call: Arc<Call>, _: Nothing, query: SearchQuery) -> Answer<Json<HistoryPage>> {
-    let user = call.user()?;
-    let (since, until) = values::span(query.since.as_ref(), query.until.as_ref())?;
-    let states = query.state.unwrap_or_default().0;
+    let Filters { owner, lane, topic, search, since, until, .. } = query.filters().resolve(&call).await?;
     let filter = Filter {
-        owner: user.owner_filter(),
-        topic: query.topic.as_deref(),
+        owner: owner.as_deref().or(lane.as_ref().map(Lane::owner)),
+        topic: topic.as_deref(),
+        lane: lane.as_ref(),
+        search,
         event: query.event.map(|id| id.0),
-        states,
+        states: query.state.unwrap_or_default().0,
+        only_latest: query.latest.unwrap_or_default().0,
         since,
         until,
     };

@@ -1,4 +1,4 @@
-//! `/jobs`: listing unfinished jobs by filters, and cancelling them by the same filters.
+//! `/jobs`: listing unfinished jobs by filters, and cancelling or starting them by the same filters.
 
 use std::sync::Arc;
 
@@ -7,58 +7,64 @@ use relayer_shared::{
     model::{job::Mode, outcome::State, view},
     store::{CancelCounts, JobCursor, JobFilter, JobPage, ListedJob},
 };
-use serde::{Deserialize, Serialize};
-use utoipa::{IntoParams, ToSchema};
+use serde::Serialize;
+use utoipa::ToSchema;
 
 use super::{
+    job_filters::{Filters, check_no_body, query_with_filters},
     job_view::{JobDetails, JobView},
-    lanes::lane_named,
-    owner::owner_named,
 };
-use crate::{
-    auth::user::User,
-    http::{
-        body::wait_for_memory,
-        call::Call,
-        endpoint::{
-            Endpoint, Nothing,
-            values::{Limit, Switch, parameter},
-        },
-        error::ApiError,
-        reply::{Answer, Json},
+use crate::http::{
+    body::wait_for_memory,
+    call::Call,
+    endpoint::{
+        Endpoint, Nothing,
+        values::{Limit, Switch, parameter},
     },
+    error::ApiError,
+    reply::{Answer, Json},
 };
 
 /// One call cancels this many jobs, unless its `limit` is lower.
 const MAX_STEP_SIZE: usize = 1000;
+/// One call starts this many jobs, whose tickets it holds in memory meanwhile.
+const MAX_STARTED: usize = 100_000;
+const BYTES_PER_TICKET: usize = 200;
+const NON_FILTER_PARAMETERS: &[&str] = &["limit", "cursor", "all", "tz"];
 
 pub fn endpoints() -> Vec<Endpoint> {
     vec![
         Endpoint::get("/jobs", list).named("Relays", "listJobs", "List unfinished jobs"),
-        Endpoint::post("/jobs/cancel", cancel).bulk_action(&["limit", "cursor", "all"]).named(
+        Endpoint::post("/jobs/cancel", cancel).bulk_action(NON_FILTER_PARAMETERS).named(
             "Relays",
             "cancelJobs",
             "Cancel up to 1,000 jobs",
         ),
+        Endpoint::post("/jobs/run", run).bulk_action(NON_FILTER_PARAMETERS).named(
+            "Relays",
+            "runJobs",
+            "Start delayed and retrying jobs now",
+        ),
     ]
 }
 
-#[derive(Deserialize, IntoParams)]
-struct JobsQuery {
-    /// `pending`, `processing` or `retrying`.
-    #[param(value_type = Option<String>)]
-    state: Option<UnfinishedState>,
-    lane: Option<String>,
-    topic: Option<String>,
-    owner: Option<String>,
-    #[param(value_type = Option<u32>, minimum = 1, maximum = 1000)]
-    limit: Option<Limit>,
-    /// The `cursor` from the previous call's answer.
-    #[param(value_type = Option<String>)]
-    cursor: Option<Cursor>,
-    /// Must be true to cancel with no filter. Listing ignores it.
-    #[param(value_type = Option<bool>)]
-    all: Option<Switch>,
+query_with_filters! {
+    struct JobsQuery {
+        /// `pending`, `processing` or `retrying`.
+        #[param(value_type = Option<String>)]
+        state: Option<UnfinishedState>,
+        #[param(value_type = Option<u32>, minimum = 1, maximum = 1000)]
+        limit: Option<Limit>,
+        /// The `cursor` from the previous call's answer.
+        #[param(value_type = Option<String>)]
+        cursor: Option<Cursor>,
+        /// Must be true to cancel or start jobs with no filter. Listing ignores it.
+        #[param(value_type = Option<bool>)]
+        all: Option<Switch>,
+        /// Only count the jobs that the call would act on.
+        #[param(value_type = Option<bool>)]
+        dry_run: Option<Switch>,
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -82,20 +88,24 @@ fn cursor_text(cursor: JobCursor) -> String {
 }
 
 impl JobsQuery {
-    fn filter(&self, user: &User) -> Answer<JobFilter> {
-        let owner = owner_named(user, self.owner.as_deref())?;
-        Ok(JobFilter {
-            topics: None,
-            lane: self
-                .lane
-                .as_deref()
-                .map(|name| lane_named(owner.as_ref().unwrap_or(&user.name), name))
-                .transpose()?,
-            owner,
-            state: self.state.map(|state| state.0),
-            topic: self.topic.clone(),
-            qstash: None,
-        })
+    /// Also returns whether the caller gave any filter.
+    async fn filter(&self, call: &Call) -> Answer<(JobFilter, bool)> {
+        let Filters { owner, lane, topic, search, since, until, has_any } = self.filters().resolve(call).await?;
+        let state = self.state.map(|state| state.0);
+        Ok((
+            JobFilter { owner, lane, topic, search, since, until, state, ..JobFilter::default() },
+            has_any || state.is_some(),
+        ))
+    }
+
+    async fn filter_to(&self, verb: &str, call: &Call) -> Answer<JobFilter> {
+        check_no_body(call).await?;
+        match self.filter(call).await? {
+            (filter, has_any) if has_any || self.all.unwrap_or_default().0 => Ok(filter),
+            _ => {
+                Err(ApiError::invalid(format!("with no filter this would {verb} every job; add ?all=true to do that")))
+            }
+        }
     }
 }
 
@@ -108,7 +118,7 @@ struct JobList {
 }
 
 async fn list(call: Arc<Call>, _: Nothing, query: JobsQuery) -> Answer<Json<JobList>> {
-    let (app, filter) = (&call.app, query.filter(&*call.user()?)?);
+    let (app, (filter, _)) = (&call.app, query.filter(&call).await?);
     let reservation = wait_for_memory(app.budget.reserve(4 * JobPage::MAX_BYTES)).await?;
     let page =
         app.store.unfinished_jobs(&filter, query.cursor.unwrap_or_default().0, Limit::or_default(query.limit)).await?;
@@ -135,17 +145,15 @@ struct CancelStep {
 }
 
 async fn cancel(call: Arc<Call>, _: Nothing, query: JobsQuery) -> Answer<Json<CancelStep>> {
-    let (app, filter) = (&call.app, query.filter(&*call.user()?)?);
-    if !matches!(call.read_body().await?.trim_ascii(), b"" | b"{}") {
-        return Err(ApiError::invalid("put the filters in the query, not in the body"));
-    }
-    let has_filter = query.owner.is_some() || filter.lane.is_some() || filter.state.is_some() || filter.topic.is_some();
-    if !has_filter && !query.all.unwrap_or_default().0 {
-        return Err(ApiError::invalid("with no filter this would cancel every job; add ?all=true to do that"));
-    }
+    let (app, filter) = (&call.app, query.filter_to("cancel", &call).await?);
     let _reservation = wait_for_memory(app.budget.reserve(2 * JobPage::MAX_BYTES)).await?;
     let (cursor, limit) = (query.cursor.unwrap_or_default().0, query.limit.map_or(MAX_STEP_SIZE, |limit| limit.0));
-    let (CancelCounts { cancelled, in_flight, .. }, cursor) = app.store.cancel_matching(&filter, cursor, limit).await?;
+    let (CancelCounts { cancelled, in_flight, .. }, cursor) = if query.dry_run.unwrap_or_default().0 {
+        let (cancelled, cursor) = app.store.count_matching(&filter, cursor, limit).await?;
+        (CancelCounts { cancelled, ..CancelCounts::default() }, cursor)
+    } else {
+        app.store.cancel_matching(&filter, cursor, limit).await?
+    };
     Ok(Json::new(&CancelStep {
         ok: true,
         cancelled,
@@ -153,4 +161,21 @@ async fn cancel(call: Arc<Call>, _: Nothing, query: JobsQuery) -> Answer<Json<Ca
         more: cursor.is_some(),
         cursor: cursor.map(cursor_text),
     }))
+}
+
+#[derive(Serialize, ToSchema)]
+struct Started {
+    ok: bool,
+    /// How many jobs are due now that were waiting for a delay or a retry.
+    started: usize,
+    /// Whether further jobs match.
+    more: bool,
+}
+
+async fn run(call: Arc<Call>, _: Nothing, query: JobsQuery) -> Answer<Json<Started>> {
+    let (app, filter) = (&call.app, query.filter_to("start", &call).await?);
+    let limit = query.limit.map_or(MAX_STARTED, |limit| limit.0);
+    let _reservation = wait_for_memory(app.budget.reserve(JobPage::MAX_BYTES + limit * BYTES_PER_TICKET)).await?;
+    let (started, more) = app.store.run_matching(filter, limit, query.dry_run.unwrap_or_default().0).await?;
+    Ok(Json::new(&Started { ok: true, started, more }))
 }

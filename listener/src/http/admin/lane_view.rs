@@ -1,7 +1,7 @@
 //! A lane as the API shows it.
 
 use relayer_shared::{
-    model::view,
+    model::{lane::Lane, view},
     store::{LaneSettings, LaneState, LaneStatus},
 };
 use serde::Serialize;
@@ -19,6 +19,8 @@ pub struct LaneView {
     state: LaneState,
     /// How many unfinished jobs the lane has, including delayed ones.
     depth: u64,
+    /// How many of them have had an attempt that failed.
+    retrying: u64,
     in_flight: u64,
     oldest_age_ms: u64,
     /// The limit that callers have asked for with their relays. `rate` and `ordered` come from callers too.
@@ -40,9 +42,16 @@ pub struct LaneView {
 
 /// The channel whose jobs this lane holds.
 #[derive(Serialize, ToSchema)]
-struct LaneChannel {
-    topic: String,
-    channel: String,
+pub struct LaneChannel {
+    pub topic: String,
+    pub channel: String,
+}
+
+impl LaneChannel {
+    pub fn of(lane: &Lane, app: &App) -> Option<Self> {
+        let channel = app.store.catalog().by_id(lane.channel()?)?;
+        Some(Self { topic: channel.key.topic.to_string(), channel: channel.key.name.clone() })
+    }
 }
 
 #[derive(Serialize, ToSchema)]
@@ -59,7 +68,6 @@ impl From<LaneSettings> for SetLimits {
 
 impl LaneView {
     pub fn new(status: LaneStatus, app: &App) -> Self {
-        let channel = status.lane.channel().and_then(|id| app.store.catalog().by_id(id));
         let (failed_at, last_error) = status.last_error.unzip();
         let (rejected_at, last_rejection) = status.last_rejection.unzip();
         Self {
@@ -68,6 +76,7 @@ impl LaneView {
             suspended: app.store.lane_suspension(&status.lane).filter(|_| status.state == LaneState::Suspended),
             state: status.state,
             depth: status.depth,
+            retrying: status.retrying,
             in_flight: status.in_flight,
             oldest_age_ms: status.oldest_age.0,
             concurrency: status.limits.concurrency,
@@ -77,8 +86,7 @@ impl LaneView {
                 .map(|rate| rate.to_string())
                 .or(status.limits.window.map(|window| window.to_string())),
             ordered: status.limits.is_ordered == Some(true),
-            channel: channel
-                .map(|channel| LaneChannel { topic: channel.key.topic.to_string(), channel: channel.key.name.clone() }),
+            channel: LaneChannel::of(&status.lane, app),
             last_error,
             last_error_date: failed_at.map(view::date),
             rejected: status.rejected,

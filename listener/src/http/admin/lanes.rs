@@ -1,4 +1,4 @@
-//! `/lanes`: listing lanes, and the limits and pauses of their owners and of admins.
+//! `/lanes`: one lane, and the limits and pauses of its owner and of admins. `lane_list.rs` lists them.
 
 use std::sync::Arc;
 
@@ -11,15 +11,12 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use utoipa::{IntoParams, ToSchema};
 
-use super::lane_view::LaneView;
+use super::{lane_list::list, lane_view::LaneView};
 use crate::{
     app::App,
     http::{
         call::Call,
-        endpoint::{
-            Endpoint, Nothing,
-            values::{Limit, Offset, Switch},
-        },
+        endpoint::{Endpoint, Nothing, values::Switch},
         error::ApiError,
         relay::policy_headers::values,
         reply::{Answer, Json},
@@ -57,35 +54,6 @@ pub fn endpoints() -> Vec<Endpoint> {
 struct LanePath {
     /// The lane's full name as `GET /lanes` lists it, percent-encoded, or a name that you gave in `X-Relayer-Lane`.
     lane: String,
-}
-
-#[derive(Deserialize, IntoParams)]
-struct LanesQuery {
-    /// Only lanes whose jobs are being retried.
-    #[param(value_type = Option<bool>)]
-    failing: Option<Switch>,
-    #[param(value_type = Option<u32>, minimum = 1, maximum = 1000)]
-    limit: Option<Limit>,
-    /// The `cursor` from the previous page.
-    #[param(value_type = Option<String>)]
-    cursor: Option<Offset>,
-}
-
-#[derive(Serialize, ToSchema)]
-struct LaneList {
-    lanes: Vec<LaneView>,
-    /// Present while more may follow.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    cursor: Option<String>,
-}
-
-async fn list(call: Arc<Call>, _: Nothing, query: LanesQuery) -> Answer<Json<LaneList>> {
-    let (app, user) = (&call.app, call.user()?);
-    let (skipped, limit) = (query.cursor.unwrap_or_default().0, Limit::or_default(query.limit));
-    let names = app.store.lane_names(user.owner_filter(), query.failing.unwrap_or_default().0).await?;
-    let page = names.iter().skip(skipped).take(limit).map(|name| name.as_str().into()).collect();
-    let cursor = (names.len() > skipped + limit).then(|| (skipped + limit).to_string());
-    Ok(Json::new(&LaneList { lanes: views(app, page).await?, cursor }))
 }
 
 async fn show(call: Arc<Call>, path: LanePath, _: Nothing) -> Answer<Json<LaneView>> {
@@ -193,7 +161,7 @@ pub fn lane_named(owner: &str, name: &str) -> Answer<Lane> {
     Ok(by_origin.unwrap_or_else(|| name.into()))
 }
 
-async fn views(app: &App, lanes: Vec<Lane>) -> Answer<Vec<LaneView>> {
+pub(super) async fn views(app: &App, lanes: Vec<Lane>) -> Answer<Vec<LaneView>> {
     if lanes.iter().any(Lane::is_of_channel) {
         app.store.refresh_catalog().await?;
     }

@@ -1,7 +1,9 @@
-//! `/schedules`: listing, pausing, running and deleting schedules. A relay with `X-Relayer-Cron` makes one.
+//! `/schedules`: listing, pausing, running and deleting schedules. A relay with `X-Relayer-Cron` makes one, and
+//! `schedule_edit.rs` changes one.
 
 use std::sync::Arc;
 
+use http::Method;
 use relayer_shared::{
     model::{
         id::Id,
@@ -14,7 +16,10 @@ use relayer_shared::{
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use super::job_view::JobDetails;
+use super::{
+    job_view::JobDetails,
+    schedule_edit::{self, ScheduleChange},
+};
 use crate::{
     app::App,
     http::{
@@ -31,6 +36,16 @@ pub fn endpoints() -> Vec<Endpoint> {
     vec![
         Endpoint::get("/schedules", list).named("Schedules", "listSchedules", "List schedules"),
         Endpoint::get("/schedules/{id}", show).named("Schedules", "getSchedule", "Show one schedule"),
+        Endpoint::new(Method::PATCH, "/schedules/{id}", schedule_edit::edit).with_body::<ScheduleChange>().named(
+            "Schedules",
+            "editSchedule",
+            "Change a schedule's times or its request",
+        ),
+        Endpoint::get("/cron", schedule_edit::preview).named(
+            "Schedules",
+            "previewCron",
+            "Show when a cron pattern would run",
+        ),
         Endpoint::delete("/schedules/{id}", delete).named("Schedules", "deleteSchedule", "Delete a schedule"),
         Endpoint::post("/schedules/{id}/pause", |call, path, query| set_paused(call, path, query, true)).named(
             "Schedules",
@@ -149,7 +164,7 @@ async fn run(call: Arc<Call>, path: IdOrName, query: OwnerQuery) -> Answer<Json<
     Ok(reply::done(Some(*ids.first().ok_or_else(unknown)?)))
 }
 
-async fn find(call: &Call, path: IdOrName, query: OwnerQuery) -> Answer<Schedule> {
+pub(super) async fn find(call: &Call, path: IdOrName, query: OwnerQuery) -> Answer<Schedule> {
     let read = |id| async move {
         let (user, schedule) = (call.user()?, call.app.store.schedule(id, PREVIEW_BYTES).await?);
         schedule.filter(|schedule| user.may_see(&schedule.job.owner)).ok_or_else(unknown)
@@ -157,6 +172,6 @@ async fn find(call: &Call, path: IdOrName, query: OwnerQuery) -> Answer<Schedule
     path.act_on(call, (NameKind::Schedule, &query), read).await?.ok_or_else(unknown)
 }
 
-fn unknown() -> ApiError {
+pub(super) fn unknown() -> ApiError {
     ApiError::NotFound("no schedule has this id or name".to_owned())
 }

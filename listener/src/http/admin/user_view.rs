@@ -47,6 +47,9 @@ struct TokenView {
     id: String,
     created: String,
     expires: Option<String>,
+    /// The token is part of a link to the customers' page.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    link: bool,
 }
 
 impl UserView {
@@ -80,6 +83,7 @@ impl UserView {
             id: token.id.clone(),
             created: view::date(token.created),
             expires: token.expires.map(view::date),
+            link: token.is_for_link,
         };
         let tokens = tokens.iter().filter(|token| token.is_valid_at(moment::now())).map(view).collect();
         Self { tokens, ..Self::new(name, "api", profile, !profile.signing_keys.is_empty()) }

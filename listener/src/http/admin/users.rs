@@ -18,13 +18,17 @@ use utoipa::{IntoParams, ToSchema};
 
 use super::{
     user_body::{self, NewToken, NewUser, UserBody},
+    user_link::{self, NewLink},
     user_view::UserView,
 };
 use crate::{
     auth::users::{ADMIN, ANONYMOUS},
     http::{
         call::Call,
-        endpoint::{Endpoint, Nothing, values::Limit},
+        endpoint::{
+            Endpoint, Nothing,
+            values::{Limit, SearchText},
+        },
         error::ApiError,
         reply::{self, Answer, Done, Json},
     },
@@ -47,12 +51,17 @@ pub fn endpoints() -> Vec<Endpoint> {
             "Make a token, which is shown only in this answer",
         ),
         Endpoint::delete("/users/{name}/tokens/{id}", revoke_token).named("Users", "revokeToken", "Revoke a token"),
+        Endpoint::post("/users/{name}/link", user_link::make).with_body::<NewLink>().named(
+            "Users",
+            "makeLink",
+            "Make a short-lived link to the customers' page, which signs the user in",
+        ),
     ]
 }
 
 #[derive(Deserialize, IntoParams)]
-struct UserPath {
-    name: String,
+pub(super) struct UserPath {
+    pub name: String,
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -63,6 +72,9 @@ struct TokenPath {
 
 #[derive(Deserialize, IntoParams)]
 struct UsersQuery {
+    /// A part of the name, in any letter case.
+    #[param(value_type = Option<String>)]
+    search: Option<SearchText>,
     #[param(value_type = Option<u32>, minimum = 1, maximum = 1000)]
     limit: Option<Limit>,
     /// The `cursor` from the previous page.
@@ -94,16 +106,16 @@ fn check_access(call: &Call) -> Answer<()> {
     }
 }
 
-fn checked_name(call: &Call, name: &str) -> Answer<String> {
+pub(super) fn checked_name(call: &Call, name: &str) -> Answer<String> {
     check_access(call)?;
     settings::name(name).map_err(|error| ApiError::invalid(format!("invalid user: {error}")))
 }
 
-fn unknown(name: &str) -> ApiError {
+pub(super) fn unknown(name: &str) -> ApiError {
     ApiError::NotFound(format!("there is no user {name}"))
 }
 
-async fn change(
+pub(super) async fn change(
     call: &Call,
     name: &str,
     change: impl Fn(Option<Account>) -> Answer<Option<Account>>,
@@ -155,7 +167,7 @@ async fn add_token(call: Arc<Call>, path: UserPath, _: Nothing) -> Answer<Json<M
     let add = |old: Option<Account>| {
         let mut account = old.ok_or_else(|| unknown(&name))?;
         account.tokens.retain(|other| other.is_valid_at(now) && *other != token);
-        if account.tokens.len() >= MAX_TOKENS {
+        if account.tokens.iter().filter(|other| !other.is_for_link).count() >= MAX_TOKENS {
             return Err(ApiError::Conflict(format!("a user may have {MAX_TOKENS} tokens; revoke one first")));
         }
         account.tokens.push(token.clone());
@@ -192,10 +204,12 @@ async fn list(call: Arc<Call>, _: Nothing, query: UsersQuery) -> Answer<Json<Use
     let (app, after, limit) = (&call.app, query.cursor.unwrap_or_default(), Limit::or_default(query.limit));
     app.store.refresh_directory().await?;
     let (configured, directory) = (app.access.users.configured(), app.store.directory());
-    let configured = configured.iter().filter(|user| user.name > after).take(limit + 1);
+    let is_found = |name: &str| query.search.as_ref().is_none_or(|search| search.is_in(name));
+    let configured = configured.iter().filter(|user| user.name > after && is_found(&user.name)).take(limit + 1);
     let mut users: Vec<_> = configured.map(|user| UserView::of_configured(user)).collect();
     let accounts = directory.accounts();
-    let in_effect = accounts.after(&after).filter(|named| !directory.is_configured(&named.name));
+    let in_effect =
+        accounts.after(&after).filter(|named| is_found(&named.name) && !directory.is_configured(&named.name));
     users.extend(in_effect.take(limit + 1).map(|named| UserView::of_account(&named.name, &named.account)));
     users.sort_by(|one, other| one.name.cmp(&other.name));
     let cursor = (users.len() > limit).then(|| users[limit - 1].name.clone());

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use http::{
-    HeaderValue, StatusCode,
+    StatusCode,
     header::{CACHE_CONTROL, CONTENT_SECURITY_POLICY, LOCATION, REFERRER_POLICY},
 };
 use serde::Deserialize;
@@ -18,16 +18,13 @@ use super::{
 };
 
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
-                      base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'";
+                      base-uri 'none'; form-action 'none'; require-trusted-types-for 'script'";
+/// The customers' page, which alone may be shown in another site's frame.
+const PORTAL: &str = "portal.html";
 
-macro_rules! files {
-    ($($name:literal)*) => { &[$(($name, include_str!(concat!("../../../ui/", $name)))),*] };
-}
-
-const DASHBOARD: &[(&str, &str)] = files! {
-    "index.html" "style.css" "icon.svg" "main.js" "api.js" "dom.js" "format.js" "live.js" "chart.js" "graph.js" "stream.js"
-    "overview.js" "jobs.js" "job.js" "send.js" "lanes.js" "dead.js" "schedules.js" "topics.js" "resources.js"
-};
+#[derive(rust_embed::Embed)]
+#[folder = "ui"]
+struct Files;
 
 pub fn endpoints() -> Vec<Endpoint> {
     vec![
@@ -40,11 +37,23 @@ pub fn endpoints() -> Vec<Endpoint> {
             .public()
             .responds(StatusCode::OK, Some("text/plain"), "The file, with its own content type")
             .named("Operating", "getDashboardFile", "Read one of the dashboard's files"),
+        Endpoint::get("/ui/{folder}/{file}", |call, NestedPath { folder, file }, Nothing| {
+            serve(call, Some(format!("{folder}/{file}")))
+        })
+        .public()
+        .responds(StatusCode::OK, Some("text/plain"), "The file, with its own content type")
+        .named("Operating", "getDashboardModule", "Read a file in one of the dashboard's folders"),
     ]
 }
 
 #[derive(Deserialize, IntoParams)]
 struct FilePath {
+    file: String,
+}
+
+#[derive(Deserialize, IntoParams)]
+struct NestedPath {
+    folder: String,
     file: String,
 }
 
@@ -58,17 +67,25 @@ async fn serve(call: Arc<Call>, name: Option<String>) -> Answer<Response> {
         response.headers_mut().extend(location.try_into().map(|location| (LOCATION, location)));
         return Ok(response);
     }
-    let found = DASHBOARD.iter().find(|(known, _)| *known == name.as_deref().unwrap_or("index.html"));
-    let (name, text) =
-        found.ok_or_else(|| ApiError::NotFound("the dashboard has no such file; it starts at /ui".to_owned()))?;
+    let name = name.as_deref().unwrap_or("index.html");
+    let file = Files::get(name)
+        .ok_or_else(|| ApiError::NotFound("the dashboard has no such file; it starts at /ui".to_owned()))?;
     let content_type = match name.rsplit('.').next() {
         Some("html") => "text/html; charset=utf-8",
         Some("css") => "text/css; charset=utf-8",
         Some("svg") => "image/svg+xml",
         _ => "text/javascript; charset=utf-8",
     };
-    let mut response = reply::bytes(content_type, (*text).into());
-    let headers = [(CONTENT_SECURITY_POLICY, POLICY), (CACHE_CONTROL, "no-cache"), (REFERRER_POLICY, "no-referrer")];
-    response.headers_mut().extend(headers.map(|(name, value)| (name, HeaderValue::from_static(value))));
+    let framers =
+        Some(call.app.settings.frame_origin.join(" ")).filter(|origins| name == PORTAL && !origins.is_empty());
+    let policy = format!("{POLICY}; frame-ancestors {}", framers.as_deref().unwrap_or("'none'"));
+    let mut response = reply::bytes(content_type, file.data.into_owned().into());
+    for (name, value) in
+        [(CONTENT_SECURITY_POLICY, &*policy), (CACHE_CONTROL, "no-cache"), (REFERRER_POLICY, "no-referrer")]
+    {
+        response
+            .headers_mut()
+            .insert(name, value.try_into().map_err(|_| ApiError::Internal("a header is not valid".to_owned()))?);
+    }
     Ok(response)
 }

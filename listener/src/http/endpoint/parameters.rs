@@ -75,6 +75,12 @@ impl Reader {
     /// Checks the query against `rules`. Afterwards `pairs` has only the `known` names that have a value, in the order
     /// of `known`.
     fn check(&mut self, rules: QueryRules, known: &[&str]) {
+        for (name, _) in &mut self.pairs {
+            // This also finds `traceID` for `trace_id`.
+            let spelled =
+                known.iter().find(|known| known.replace('_', "").eq_ignore_ascii_case(&name.replace('_', "")));
+            *name = spelled.map_or(std::mem::take(name), |known| (*known).to_owned());
+        }
         if let QueryRules::BulkAction { others } = rules {
             let blank = self
                 .pairs

@@ -3,7 +3,7 @@
 use std::{fmt::Display, ops::RangeInclusive, str::FromStr, time::Duration};
 
 use relayer_shared::codec::{
-    moment::{self, Moment},
+    moment::{self, Moment, TimeZone},
     units::{Millis, parse_bool},
 };
 use serde::{Deserialize, Deserializer, de};
@@ -70,12 +70,34 @@ parameter!(Switch, |text| parse_bool(text).map(Switch).ok_or("expected true or f
 pub struct Wait(pub Duration);
 parameter!(Wait, |text| within(text, Millis(0)..=MAX_WAIT).map(|wait| Wait(wait.duration())));
 
-pub struct Time(Moment);
-parameter!(Time, |text| Moment::parse(text, moment::now()).map(Time));
+/// A part of a name, in any letter case.
+pub struct SearchText(String);
+parameter!(SearchText, |text: &str| Ok::<_, String>(SearchText(text.to_lowercase())));
+
+impl SearchText {
+    pub fn is_in(&self, text: &str) -> bool {
+        text.to_lowercase().contains(&self.0)
+    }
+}
+
+pub struct Zone(TimeZone);
+parameter!(Zone, |text| moment::zone(text).map(Zone));
 
 /// Returns `since` and `until` in Unix milliseconds, both included.
-pub fn span(since: Option<&Time>, until: Option<&Time>) -> Result<(Option<i64>, Option<i64>), ApiError> {
-    match (since.map(|since| since.0.first), until.map(|until| until.0.last)) {
+pub fn span(
+    since: Option<&str>,
+    until: Option<&str>,
+    zone: Option<&Zone>,
+) -> Result<(Option<i64>, Option<i64>), ApiError> {
+    let now = moment::now();
+    let read = |name: &str, text: Option<&str>| {
+        let parse = |text| {
+            Moment::parse(text, now, zone.map(|zone| &zone.0))
+                .map_err(|error| format!("invalid {name} {text}: {error}"))
+        };
+        text.map(parse).transpose().map_err(ApiError::invalid)
+    };
+    match (read("since", since)?.map(|since| since.first), read("until", until)?.map(|until| until.last)) {
         (Some(since), Some(until)) if since > until => Err(ApiError::invalid("since is later than until")),
         span => Ok(span),
     }

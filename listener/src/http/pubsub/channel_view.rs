@@ -39,7 +39,7 @@ pub struct ChannelView {
     #[serde(flatten)]
     pub settings: ChannelSettings,
     /// `active`, `failing`, `paused`, `disabled` or `suspended`.
-    state: &'static str,
+    pub state: &'static str,
     /// If the channel is suspended, the permission that its owner has lost.
     #[serde(skip_serializing_if = "Option::is_none")]
     suspended: Option<String>,

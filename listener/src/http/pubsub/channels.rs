@@ -1,54 +1,41 @@
-//! `/channels`: registering, changing, listing and deleting channels.
+//! `/channels`: registering, changing and deleting channels.
 
 use std::sync::Arc;
 
 use http::{Method, StatusCode};
 use relayer_shared::{
     model::{
-        pubsub::{Channel, ChannelKey, TopicFilter},
+        pubsub::{Channel, ChannelKey},
         signing::SigningKey,
     },
     store::Store,
 };
-use serde::{Deserialize, Serialize};
-use utoipa::{IntoParams, ToSchema};
+use serde::Serialize;
+use utoipa::ToSchema;
 
 use super::{
     channel_body::{self, ChannelPatch, NewChannel},
     channel_rules,
     channel_view::{ChannelSettings, ChannelView},
-    paths::{ChannelPath, FilterPath},
+    paths::ChannelPath,
 };
 use crate::{
     app::App,
     auth::user::User,
     http::{
         call::Call,
-        endpoint::{
-            Endpoint, Nothing,
-            values::{Limit, Offset, PageQuery, Parsed},
-        },
+        endpoint::{Endpoint, Nothing},
         error::ApiError,
         reply::{self, Answer, Done, Json},
     },
 };
 
 pub fn endpoints() -> Vec<Endpoint> {
-    let list_all = |call, Nothing, query: ChannelsQuery| list(call, query);
-    let list_of_topic = |call, path: FilterPath, PageQuery { limit, cursor }| {
-        list(call, ChannelsQuery { topic: Some(path.topic), limit, cursor })
-    };
     vec![
-        Endpoint::get("/channels", list_all).named("Channels", "listChannels", "List channels"),
         Endpoint::post("/channels", register)
             .with_body::<NewChannel>()
             .also_responds(StatusCode::CREATED, "The channel is new")
             .named("Channels", "registerChannel", "Register a channel, or change its settings"),
-        Endpoint::get("/topics/{topic}/channels", list_of_topic).named(
-            "Channels",
-            "listTopicChannels",
-            "List a topic's channels",
-        ),
         Endpoint::new(Method::PATCH, "/topics/{topic}/channels/{channel}", patch).with_body::<ChannelPatch>().named(
             "Channels",
             "patchChannel",
@@ -144,38 +131,4 @@ async fn delete(call: Arc<Call>, path: ChannelPath, _: Nothing) -> Answer<Json<D
     let (store, user, key) = (&call.app.store, call.user()?, path.key()?);
     while !store.set_channel(Some(&find(store, &user, &key, true).await?), None).await? {}
     Ok(reply::done(None))
-}
-
-#[derive(Deserialize, IntoParams)]
-struct ChannelsQuery {
-    /// Only the channels on exactly this topic or filter.
-    #[param(value_type = Option<String>)]
-    topic: Option<Parsed<TopicFilter>>,
-    #[param(value_type = Option<u32>, minimum = 1, maximum = 1000)]
-    limit: Option<Limit>,
-    /// The `cursor` from the previous page.
-    #[param(value_type = Option<String>)]
-    cursor: Option<Offset>,
-}
-
-#[derive(Serialize, ToSchema)]
-struct ChannelList {
-    channels: Vec<ChannelView>,
-    /// Present while more may follow.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    cursor: Option<String>,
-}
-
-async fn list(call: Arc<Call>, query: ChannelsQuery) -> Answer<Json<ChannelList>> {
-    let (app, user, topic) = (&call.app, call.user()?, query.topic.map(|topic| topic.0));
-    let (skipped, limit) = (query.cursor.unwrap_or_default().0, Limit::or_default(query.limit));
-    app.store.refresh_catalog().await?;
-    let is_listed = |channel: &&Arc<Channel>| {
-        user.may_see(&channel.owner) && topic.as_ref().is_none_or(|topic| *topic == channel.key.topic)
-    };
-    let mut page: Vec<_> =
-        app.store.catalog().channels().filter(is_listed).skip(skipped).take(limit + 1).cloned().collect();
-    let cursor = (page.len() > limit).then(|| (skipped + limit).to_string());
-    page.truncate(limit);
-    Ok(Json::new(&ChannelList { channels: ChannelView::of_all(app, &page).await?, cursor }))
 }

@@ -3,6 +3,7 @@
 
 pub mod channel_actions;
 mod channel_body;
+pub mod channel_list;
 mod channel_rules;
 mod channel_view;
 pub mod channels;

@@ -1,16 +1,27 @@
 //! `/topics/{topic}/stream`: a live view of topics, as server-sent events.
+//!
+//! A browser has only six HTTP/1.1 connections to a site for all its tabs, and WebSockets are not among them. So the same
+//! text is also served over a WebSocket.
 
-use std::{convert::Infallible, sync::Arc, time::Duration};
+use std::{convert::Infallible, future::ready, pin::pin, sync::Arc, time::Duration};
 
-use futures_util::StreamExt;
+use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
+use futures_util::{SinkExt, Stream, StreamExt};
 use http::{
     HeaderValue, StatusCode,
-    header::{CACHE_CONTROL, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS},
+    header::{CACHE_CONTROL, CONTENT_TYPE, SEC_WEBSOCKET_PROTOCOL, X_CONTENT_TYPE_OPTIONS},
 };
 use tokio::time::timeout;
+use tokio_tungstenite::{
+    WebSocketStream,
+    tungstenite::{
+        Message,
+        protocol::{Role, WebSocketConfig},
+    },
+};
 use warp::Reply;
 
-use super::paths::FilterPath;
+use super::{paths::FilterPath, websocket};
 use crate::{
     http::{
         call::Call,
@@ -19,22 +30,35 @@ use crate::{
         reply::{Answer, Response},
     },
     live::hub::{Outbox, UpdateBatch},
+    net::socket::Socket,
 };
 
 /// How often a quiet stream gets a comment. This keeps proxies from closing it, and detects clients that have vanished.
 const HEARTBEAT: Duration = Duration::from_secs(15);
 const COMMENT: &[u8] = b":\n\n";
+const SUBPROTOCOL: &str = "relayer.stream";
+/// A browser cannot set a WebSocket's headers, so it offers its token as a further subprotocol, in base64url after this.
+const TOKEN_SUBPROTOCOL: &str = "relayer.token.";
+/// The size of a WebSocket's messages and buffers. A buffer never shrinks, so a large event is sent in pieces.
+const PIECE_BYTES: usize = 16 * 1024;
 
 pub fn endpoints() -> Vec<Endpoint> {
     vec![
         Endpoint::get("/topics/{topic}/stream", stream)
+            .checks_access_itself()
             .responds(StatusCode::OK, Some("text/event-stream"), "Server-sent events, each with an Event as its data")
             .named("Topics", "streamTopic", "Follow a topic or a filter live"),
     ]
 }
 
 async fn stream(call: Arc<Call>, path: FilterPath, _: Nothing) -> Answer<Response> {
-    let user = call.user()?;
+    let user = match offered_token(&call) {
+        Some(token) => {
+            call.learn_token(Some(&token)).await?;
+            call.user_with(Some(&token))?
+        }
+        None => call.user()?,
+    };
     let filters = user.topics.readable(&path.topic.0).map_err(ApiError::Forbidden)?;
     let permit = call.permit_to_wait(&user, Duration::MAX)?;
     let outbox = Arc::new(Outbox::default());
@@ -53,6 +77,15 @@ async fn stream(call: Arc<Call>, path: FilterPath, _: Nothing) -> Answer<Respons
         },
     );
     let chunks = first.chain(rest).take_until(user.until_revoked());
+    if websocket::is_wanted(&call) {
+        let patience = call.app.settings.body_timeout.duration();
+        let mut response =
+            websocket::accept(&call, move |socket, early| send_over_websocket(socket, early, chunks, patience))?;
+        if offered_protocols(&call).any(|protocol| protocol == SUBPROTOCOL) {
+            response.headers_mut().insert(SEC_WEBSOCKET_PROTOCOL, HeaderValue::from_static(SUBPROTOCOL));
+        }
+        return Ok(response);
+    }
     let mut response = warp::reply::stream(chunks.map(Ok::<_, Infallible>)).into_response();
     response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("text/event-stream"));
     response.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
@@ -60,6 +93,40 @@ async fn stream(call: Arc<Call>, path: FilterPath, _: Nothing) -> Answer<Respons
     // Without this, nginx holds events back until it has a buffer full.
     response.headers_mut().insert("x-accel-buffering", HeaderValue::from_static("no"));
     Ok(response)
+}
+
+fn offered_protocols(call: &Call) -> impl Iterator<Item = &str> {
+    let values = call.headers.get_all(SEC_WEBSOCKET_PROTOCOL).iter().filter_map(|value| value.to_str().ok());
+    values.flat_map(|list| list.split(',')).map(str::trim)
+}
+
+fn offered_token(call: &Call) -> Option<Vec<u8>> {
+    BASE64_URL_SAFE_NO_PAD
+        .decode(offered_protocols(call).find_map(|protocol| protocol.strip_prefix(TOKEN_SUBPROTOCOL))?)
+        .ok()
+}
+
+/// Ends when the client closes the socket, or takes longer than `patience` to read a piece.
+async fn send_over_websocket(socket: Socket, early: Vec<u8>, chunks: impl Stream<Item = Vec<u8>>, patience: Duration) {
+    let limit = Some(PIECE_BYTES);
+    let config =
+        WebSocketConfig::default().read_buffer_size(128).write_buffer_size(0).max_write_buffer_size(4 * PIECE_BYTES);
+    let config = config.max_message_size(limit).max_frame_size(limit);
+    let (mut sink, incoming) =
+        WebSocketStream::from_partially_read(socket, early, Role::Server, Some(config)).await.split();
+    let sending = async {
+        let mut chunks = pin!(chunks);
+        while let Some(chunk) = chunks.next().await {
+            for piece in chunk.chunks(PIECE_BYTES) {
+                timeout(patience, sink.send(Message::binary(piece.to_vec()))).await.ok()?.ok()?;
+            }
+        }
+        Some(())
+    };
+    tokio::select! {
+        _ = sending => {}
+        _ = incoming.take_while(|message| ready(message.is_ok())).count() => {}
+    }
 }
 
 fn text(batch: UpdateBatch) -> Vec<u8> {

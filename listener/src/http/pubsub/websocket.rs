@@ -1,4 +1,4 @@
-//! Upgrades a connection to Beacon's WebSocket. Credentials come later, inside its messages.
+//! Upgrades a connection to a WebSocket. Beacon's credentials come later, inside its messages.
 
 use std::{future::ready, sync::Arc};
 
@@ -41,6 +41,14 @@ pub fn upgrade(call: &Call) -> Answer<Response> {
         same_site::check(&call.headers, &app.settings.allow_origin)
             .map_err(|refusal| ApiError::Forbidden(format!("{refusal}, or --allow-origin")))?;
     }
+    accept(call, |socket, early| beacon::serve_websocket(socket, early, app))
+}
+
+/// Answers the handshake. `serve` then gets the socket, and the bytes that have already been read from it.
+pub fn accept<F: Future<Output = ()> + Send>(
+    call: &Call,
+    serve: impl FnOnce(Socket, Vec<u8>) -> F + Send + 'static,
+) -> Answer<Response> {
     if is_wanted(call) && call.header("sec-websocket-version") != Some(b"13") {
         return Err(ApiError::WrongWebSocketVersion);
     }
@@ -55,7 +63,7 @@ pub fn upgrade(call: &Call) -> Answer<Response> {
         if let Ok(Ok(parts)) = upgrading.await.map(hyper::upgrade::Upgraded::downcast::<TokioIo<Socket>>) {
             let early = Vec::from(&parts.read_buf[..]);
             drop(parts.read_buf);
-            beacon::serve_websocket(parts.io.into_inner(), early, app).await;
+            serve(parts.io.into_inner(), early).await;
         }
     });
     let mut response = reply::empty(StatusCode::SWITCHING_PROTOCOLS);

@@ -102,7 +102,7 @@ impl<'a> Search<'a> {
             return Ok(found.into_iter().flatten().filter(|letter| self.matches(letter)).collect());
         }
         let user = call.user()?;
-        let filter = DeadFilter { owner: Some(&user.name), topic: None, lane: None, error: None, span };
+        let filter = DeadFilter { owner: Some(&user.name), span, ..DeadFilter::default() };
         let mut page = call.app.store.dead_letters(&filter, MAX_PAGE_SIZE.min(limit.max(DEFAULT_PAGE_SIZE))).await?;
         page.overflow_error.map_or(Ok(()), Err)?;
         page.letters.retain(|letter| self.matches(letter));

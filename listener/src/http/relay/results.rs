@@ -5,20 +5,26 @@ use std::{sync::Arc, time::Duration};
 use relayer_shared::{
     model::{
         id::Id,
+        job::PREVIEW_BYTES,
         name::NameKind,
         view::{self, Report},
     },
     runtime::budget::{Reservation, SMALL_BODY},
     store::{StoredResult, Wakeup},
 };
+use serde::Deserialize;
 use tokio::time::{Instant, timeout_at};
+use utoipa::IntoParams;
 
 use crate::{
     auth::user::User,
     http::{
         body::wait_for_memory,
         call::Call,
-        endpoint::{Endpoint, values::WaitQuery},
+        endpoint::{
+            Endpoint,
+            values::{Switch, Wait},
+        },
         error::ApiError,
         id_or_name::{IdOrName, OwnerQuery},
         reply::{self, Answer, Done, Json},
@@ -37,12 +43,26 @@ pub fn endpoints() -> Vec<Endpoint> {
     ]
 }
 
-async fn read(call: Arc<Call>, path: IdOrName, query: WaitQuery) -> Answer<Json<Report<'static>>> {
+#[derive(Deserialize, IntoParams)]
+struct ResultQuery {
+    /// How long the call may wait for the job to end, such as `10s`. The most is `5m`.
+    #[param(value_type = Option<String>)]
+    wait: Option<Wait>,
+    /// Give the response as the history has it: with credentials masked, and with the start of the body.
+    #[param(value_type = Option<bool>)]
+    masked: Option<Switch>,
+}
+
+async fn read(call: Arc<Call>, path: IdOrName, query: ResultQuery) -> Answer<Json<Report<'static>>> {
     let (call, user, wait) = (&*call, &call.user()?, query.wait.unwrap_or_default().0);
-    let _permit = call.permit_to_wait(user, wait)?;
+    let (is_masked, _permit) = (query.masked.unwrap_or_default().0, call.permit_to_wait(user, wait)?);
     let read_id = |id| async move {
-        let (result, reservation) = wait_for_end(call, user, id, wait).await?;
-        Ok(Json::from_text(view::to_json(&report(id, &result)), reservation))
+        let (mut result, reservation) = wait_for_end(call, user, id, wait).await?;
+        if is_masked {
+            result.outcome = result.outcome.map(|outcome| outcome.cut(PREVIEW_BYTES).masked(&call.app.mask));
+        }
+        let report = report(id, &result).owned_by(is_masked.then_some(&result.owner));
+        Ok(Json::from_text(view::to_json(&report), reservation))
     };
     path.act_on(call, (NameKind::Job, &OwnerQuery::default()), read_id).await?.ok_or_else(unknown)
 }

@@ -36,13 +36,16 @@ pub struct Token {
     pub created: i64,
     #[serde(rename = "4")]
     pub expires: Option<i64>,
+    /// The token is part of a link to the customers' page.
+    #[serde(rename = "5", default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_for_link: bool,
 }
 
 impl Token {
     /// Makes a token, and returns it with its text, which is kept nowhere.
     pub fn new(created: i64, expires: Option<i64>) -> (Self, String) {
         let text = TOKEN_PREFIX.to_owned() + &BASE64_URL_SAFE_NO_PAD.encode(random_bytes());
-        (Self { id: random_token(), hash: TokenHash::of(text.as_bytes()), created, expires }, text)
+        (Self { id: random_token(), hash: TokenHash::of(text.as_bytes()), created, expires, is_for_link: false }, text)
     }
 
     pub fn is_valid_at(&self, time: i64) -> bool {

@@ -9,7 +9,8 @@ use crate::{
     model::{
         job::{Job, PREVIEW_BYTES},
         lane::Lane,
-        outcome::Outcome,
+        outcome::{Outcome, State},
+        search::{ScriptSearch, Search},
     },
     store::{
         Store, StoreError, Ticket,
@@ -30,12 +31,15 @@ pub struct DeadLetter {
     pub job: Option<Job>,
 }
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct DeadFilter<'a> {
     pub owner: Option<&'a str>,
     pub topic: Option<&'a str>,
     pub lane: Option<Lane>,
     pub error: Option<Cow<'a, str>>,
+    pub search: Search,
+    /// `Error` for jobs that failed, or `Completed` for those that were rejected.
+    pub state: Option<State>,
     /// Two times of death, both included. Letters come in order from the first time to the second.
     pub span: (i64, i64),
 }
@@ -68,6 +72,7 @@ struct List<'a> {
     topic: Option<&'a str>,
     lane: Option<&'a Lane>,
     error: Option<&'a str>,
+    search: Option<ScriptSearch<'a>>,
     from_us: i64,
     to_us: i64,
     max_letters: usize,
@@ -123,6 +128,7 @@ impl Store {
                 topic: filter.topic,
                 lane: filter.lane.as_ref(),
                 error: filter.error.as_deref(),
+                search: filter.search.for_script(),
                 from_us: from,
                 to_us: to,
                 max_letters: limit - page.letters.len(),
@@ -140,8 +146,13 @@ impl Store {
             let (letters, reached) = merge(&parts, from, request.max_letters);
             page.rest = reached.map(|reached| (reached + (to - from).signum(), to));
             for (letter, payloads) in letters {
-                bytes += payloads.get(letter.preview).len();
-                page.letters.push(letter.decode(payloads)?);
+                let decoded = letter.decode(payloads)?;
+                if filter.search.matches_record(decoded.job.as_ref())
+                    && filter.state.is_none_or(|state| state == decoded.outcome.final_state())
+                {
+                    bytes += payloads.get(letter.preview).len();
+                    page.letters.push(decoded);
+                }
             }
         }
         Ok(page)

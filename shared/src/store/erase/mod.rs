@@ -121,9 +121,8 @@ impl Store {
     async fn erase_dead_letters(&self, scope: &Scope) -> Result<usize, StoreError> {
         let (mut rest, mut erased) = (Some((0, DeadFilter::END_OF_TIME)), 0);
         while let Some(span) = rest {
-            let page = self
-                .dead_letters(&DeadFilter { owner: scope.owner(), topic: None, lane: None, error: None, span }, PAGE)
-                .await?;
+            let page =
+                self.dead_letters(&DeadFilter { owner: scope.owner(), span, ..DeadFilter::default() }, PAGE).await?;
             page.overflow_error.map_or(Ok(()), Err)?;
             let matching = page
                 .letters

@@ -23,6 +23,7 @@ for index, lane in ipairs(request.lanes) do
   local rejected, rejected_ms, rejection = string.match(redis.call('HGET', keys.rejections, lane) or '', '^(%d+) (%d+) (.*)$')
   lanes[index] = {
     depth = depth,
+    retrying = tonumber(redis.call('HGET', keys.retrying, lane)) or 0,
     in_flight = busy_in(lane),
     oldest_age_s = first and math.max(math.floor(now_ms / 1000) - read_ticket(first).since, 0) or 0,
     state = state_of(control, limits, depth, first),

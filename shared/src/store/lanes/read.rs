@@ -28,6 +28,8 @@ pub struct LaneStatus {
     pub lane: Lane,
     /// How many unfinished jobs the lane has, including delayed ones.
     pub depth: u64,
+    /// How many of them have had an attempt that failed.
+    pub retrying: u64,
     pub in_flight: u64,
     /// How long the lane's first job has waited.
     pub oldest_age: Millis,
@@ -84,6 +86,7 @@ struct ReadLanesReply {
 #[derive(Deserialize)]
 struct LaneFields {
     depth: u64,
+    retrying: u64,
     in_flight: u64,
     oldest_age_s: u64,
     state: LaneState,
@@ -114,6 +117,7 @@ impl LaneStatus {
         Self {
             lane: lane.clone(),
             depth: fields.depth,
+            retrying: fields.retrying,
             in_flight: fields.in_flight,
             oldest_age: Millis::seconds(fields.oldest_age_s),
             state: fields.state,
@@ -138,6 +142,7 @@ impl LaneStatus {
     fn add(self, other: Self) -> Self {
         Self {
             depth: self.depth + other.depth,
+            retrying: self.retrying + other.retrying,
             in_flight: self.in_flight + other.in_flight,
             oldest_age: self.oldest_age.max(other.oldest_age),
             last_error: self.last_error.clone().max(other.last_error.clone()),

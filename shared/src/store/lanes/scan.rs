@@ -1,6 +1,6 @@
-//! Lists the names of lanes.
+//! Lists lanes, with the few counts that they can be sorted by.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
@@ -17,6 +17,16 @@ enum Index {
     Depths,
     Failing,
     Rejections,
+    Retrying,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct LaneCounts {
+    pub depth: u64,
+    pub retrying: u64,
+    pub rejected: u64,
+    /// The lane has a last error.
+    pub is_failing: bool,
 }
 
 #[derive(Serialize)]
@@ -31,6 +41,7 @@ struct ScanReply {
     /// `"0"` once the scan is over.
     cursor: String,
     lanes: Vec<String>,
+    numbers: Vec<u64>,
 }
 
 script!("lanes/scan.lua": Scan<'_> => ScanReply);
@@ -40,17 +51,46 @@ impl Store {
     pub async fn lane_names(&self, owner: Option<&str>, only_failing: bool) -> Result<BTreeSet<String>, StoreError> {
         let indexes: &[Index] =
             if only_failing { &[Index::Failing] } else { &[Index::Administered, Index::Depths, Index::Rejections] };
-        let (pattern, mut names) = (&owner.map_or("*".to_owned(), |owner| format!("{owner}/*")), BTreeSet::new());
+        Ok(self.scan_lanes(owner, indexes).await?.into_keys().collect())
+    }
+
+    /// The same lanes as [`Self::lane_names`] gives, with their counts.
+    pub async fn lane_counts(&self, owner: Option<&str>) -> Result<BTreeMap<String, LaneCounts>, StoreError> {
+        self.scan_lanes(
+            owner,
+            &[Index::Failing, Index::Retrying, Index::Rejections, Index::Depths, Index::Administered],
+        )
+        .await
+    }
+
+    async fn scan_lanes(
+        &self,
+        owner: Option<&str>,
+        indexes: &[Index],
+    ) -> Result<BTreeMap<String, LaneCounts>, StoreError> {
+        let pattern = &owner.map_or("*".to_owned(), |owner| format!("{owner}/*"));
+        let mut all = BTreeMap::<String, LaneCounts>::new();
         for client in &self.0.clients {
             for &index in indexes {
-                let mut next = Some("0".to_owned());
-                while let Some(cursor) = next.filter(|_| names.len() < MAX_LISTED) {
-                    let ScanReply { cursor, lanes } = client.run(&Scan { index, pattern, cursor }).await?;
-                    names.extend(lanes);
+                // A scan may give a lane twice, which the map keeps from being counted twice.
+                let (mut next, mut found) = (Some("0".to_owned()), BTreeMap::new());
+                while let Some(cursor) = next.filter(|_| found.len() < MAX_LISTED && all.len() < MAX_LISTED) {
+                    let ScanReply { cursor, lanes, numbers } = client.run(&Scan { index, pattern, cursor }).await?;
+                    found.extend(lanes.into_iter().zip(numbers));
                     next = (cursor != "0").then_some(cursor);
+                }
+                for (lane, number) in found {
+                    let counts = all.entry(lane).or_default();
+                    match index {
+                        Index::Administered => {}
+                        Index::Depths => counts.depth += number,
+                        Index::Failing => counts.is_failing = true,
+                        Index::Rejections => counts.rejected += number,
+                        Index::Retrying => counts.retrying += number,
+                    }
                 }
             }
         }
-        Ok(names)
+        Ok(all)
     }
 }

@@ -1,6 +1,7 @@
 -- Reads a bounded number of unfinished jobs from one place: those in flight, those with a timer, or some lanes' lists.
 -- @include queue/include/positions.lua
 -- @include queue/include/preview.lua
+-- @include queue/include/search.lua
 -- @include queue/include/ticket.lua
 
 local MAX_EXAMINED, STEP = 2000, 100
@@ -17,9 +18,12 @@ local function examine(held, fields)
   local state = fields.is_in_flight and 'processing' or job.attempts > 0 and 'retrying' or 'pending'
   if job.damaged or (request.lane or job.lane) ~= job.lane or (request.state or state) ~= state then return end
   if request.owner and request.owner ~= owner_of(job.lane) then return end
+  if job.since + 0 < (request.since_s or 0) or job.since + 0 > (request.until_s or math.huge) then return end
+  if request.only_waiting_for_time and not ((fields.due_ms or 0) > now_ms or fields.listed and state == 'retrying') then return end
+  fields.last_error = job.attempts > 0 and redis.call('HGET', keys.last_errors, job.id) or nil
+  if not may_match(request.search, job.id, fields.last_error) then return end
   local record, size = preview(job_key(job.id), request.preview_bytes)
   fields.ticket, fields.preview = held, attach(record)
-  fields.last_error = job.attempts > 0 and redis.call('HGET', keys.last_errors, job.id) or nil
   jobs[#jobs + 1], bytes = fields, bytes + size
 end
 
@@ -74,8 +78,10 @@ local function walk_list(lane, is_held_back)
         examine(ticket .. ' ' .. lane, { listed = { is_held_back = is_held_back, index = index } })
       end
       position.in_list, index = { index = index, ticket = ticket }, index + 1
+      -- In a list, only the first job of an ordered lane can be waiting for a time.
+      if request.only_waiting_for_time then break end
     end
-  until #tickets < STEP
+  until #tickets < STEP or request.only_waiting_for_time
   position.in_list = nil
   return true
 end

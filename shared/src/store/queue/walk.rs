@@ -22,6 +22,7 @@ use crate::{
         outcome::State,
         pubsub::TopicFilter,
         qstash,
+        search::{ScriptSearch, Search},
         view::NO_TOPIC,
     },
     store::{
@@ -45,6 +46,12 @@ pub struct JobFilter {
     pub topic: Option<String>,
     pub topics: Option<TopicFilter>,
     pub qstash: Option<qstash::filter::Filter>,
+    pub search: Search,
+    /// When the job was queued or, if it was delayed, when it is first due. Both are Unix milliseconds.
+    pub since: Option<i64>,
+    pub until: Option<i64>,
+    /// Only the jobs that wait for a delay or a retry.
+    pub only_waiting_for_time: bool,
 }
 
 /// Where a walk goes on. Callers get it as their cursor, so nothing in it may widen what the filter allows.
@@ -105,6 +112,10 @@ struct Walk<'a> {
     owner: Option<&'a str>,
     lane: Option<&'a Lane>,
     state: Option<State>,
+    search: Option<ScriptSearch<'a>>,
+    since_s: Option<i64>,
+    until_s: Option<i64>,
+    only_waiting_for_time: bool,
     max_jobs: usize,
     max_bytes: usize,
     preview_bytes: usize,
@@ -171,13 +182,18 @@ impl<'a> Walker<'a> {
             owner: filter.owner.as_deref(),
             lane: filter.lane.as_ref(),
             state: filter.state,
+            search: filter.search.for_script(),
+            since_s: filter.since.map(|since| since / 1000),
+            until_s: filter.until.map(|until| until / 1000),
+            only_waiting_for_time: filter.only_waiting_for_time,
             max_jobs,
             max_bytes: JobPage::MAX_BYTES,
             preview_bytes,
         };
         let (reply, mut payloads) = self.store.client(partition).run_with(&request, Payloads::NONE).await?;
         // Only these filters cannot do without the records that have moved.
-        if filter.topic.is_some() || filter.topics.is_some() || filter.qstash.is_some() {
+        if filter.topic.is_some() || filter.topics.is_some() || filter.qstash.is_some() || filter.search.needs_record()
+        {
             self.store.fetch_moved(&mut payloads, Extent::Preview).await?;
         } else if preview_bytes > FIELDS_ONLY && self.store.overflow().is_ok_and(|documents| documents.is_readable()) {
             let _ = self.store.fetch_moved(&mut payloads, Extent::Preview).await;
@@ -218,7 +234,8 @@ impl ListedJob {
                 .or_else(|| Reference::in_value(&preview)?.detail),
             is_match: filter.topic.as_deref().is_none_or(|wanted| topic == Some(wanted))
                 && filter.topics.as_ref().is_none_or(|wanted| topic.is_some_and(|topic| wanted.matches(topic)))
-                && filter.qstash.as_ref().is_none_or(|wanted| job.as_ref().is_some_and(|job| wanted.matches(job))),
+                && filter.qstash.as_ref().is_none_or(|wanted| job.as_ref().is_some_and(|job| wanted.matches(job)))
+                && filter.search.matches_record(job.as_ref()),
             preview_bytes: preview.len(),
             text: found.ticket,
             listed: found.listed,
@@ -256,5 +273,22 @@ impl Store {
             jobs.extend(walker.step(limit - jobs.len(), PREVIEW_BYTES).await?.into_iter().filter(|job| job.is_match));
         }
         Ok(JobPage { jobs, cursor: walker.cursor })
+    }
+
+    /// Counts up to `limit` of the jobs that match. Returns how many, and a cursor while more may follow.
+    pub async fn count_matching(
+        &self,
+        filter: &JobFilter,
+        cursor: JobCursor,
+        limit: usize,
+    ) -> Result<(usize, Option<JobCursor>), StoreError> {
+        let (mut walker, mut count) = (Walker::new(self, filter, cursor).await?, 0);
+        for _ in 0..MAX_CALLS {
+            if walker.cursor.is_none() || count == limit {
+                break;
+            }
+            count += walker.step(limit - count, FIELDS_ONLY).await?.iter().filter(|job| job.is_match).count();
+        }
+        Ok((count, walker.cursor))
     }
 }

@@ -1,5 +1,6 @@
-//! How much the store holds: the memory in use, and the totals that `GET /status` shows.
+//! How much the store holds: the memory in use, the totals that `GET /status` shows, and their last day.
 
+pub mod activity;
 pub mod memory;
 pub mod report;
 pub mod shares;

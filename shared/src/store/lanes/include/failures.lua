@@ -14,7 +14,7 @@ local function retries_due_by(lane) return tonumber(string.match(redis.call('HGE
 
 local function note_error(job, text, wait_ms)
   local due_by = math.max(now_ms + math.max(wait_ms, 1), retries_due_by(job.lane) or 0)
-  redis.call('HSET', keys.last_errors, job.id, text)
+  if redis.call('HSET', keys.last_errors, job.id, text) == 1 then redis.call('HINCRBY', keys.retrying, job.lane, 1) end
   redis.call('HSET', keys.attempts, job.id, job.attempts)
   redis.call('HSET', keys.failing, job.lane, string.format('%d %d %s', now_ms, due_by, text))
 end

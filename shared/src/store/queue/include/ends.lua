@@ -10,7 +10,10 @@
 -- @include usage/include/ledger.lua
 -- @include usage/include/usage.lua
 
-local ends_by_lane, bytes_by_ended_lane, counts_by_ending, ended, ended_bytes, freed, retried = {}, {}, {}, 0, 0, {}, {}
+local ends_by_lane, bytes_by_ended_lane, counts_by_ending, ended, ended_bytes, freed = {}, {}, {}, 0, 0, {}
+
+-- The ended jobs that may have a last error, each with its lane.
+local retried = {}
 
 -- The ids of the ended jobs that have a result, for which callers may be waiting.
 local ended_results = {}
@@ -48,7 +51,7 @@ local function end_delivered_jobs(lane, ids, bytes, attempts)
   keep_for_events(lane, #ids, bytes)
   for _, id in ipairs(ids) do
     freed[#freed + 1] = id
-    if attempts > 1 then retried[#retried + 1] = id end
+    if attempts > 1 then retried[id] = lane end
   end
 end
 
@@ -57,7 +60,7 @@ local function end_job(job, ending, is_dead_letter)
   local bytes = job.bytes - end_in_overflow(job.lane, job.id)
   count_ends(job.lane, ending, 1, bytes)
   ended_by_id[job.id], job.ending = job, ending
-  if job.attempts > 0 then retried[#retried + 1] = job.id end
+  if job.attempts > 0 then retried[job.id] = job.lane end
   if not is_dead_letter then
     freed[#freed + 1], job.has_freed_record = job.id, true
     keep_for_events(job.lane, 1, math.min(bytes, job.shortened_bytes or bytes))
@@ -75,12 +78,17 @@ local function write_lane_counts()
     if has_control(lane) and not channel_of(lane) then redis.call('ZADD', keys.idle, whole(now_ms), lane) end
   end
   call_with(emptied, 'HDEL', keys.failing)
+  call_with(emptied, 'HDEL', keys.retrying)
   call_with(emptied, 'HDEL', keys.origins)
 end
 
 local function forget_errors()
-  call_with(retried, 'HDEL', keys.last_errors)
-  call_with(retried, 'HDEL', keys.attempts)
+  if not next(retried) then return end
+  local ids, counts = names_in(retried), {}
+  for id in pairs(fields_among(keys.last_errors, ids)) do count_in(counts, retried[id]) end
+  add_counts(keys.retrying, counts, -1)
+  call_with(ids, 'HDEL', keys.last_errors)
+  call_with(ids, 'HDEL', keys.attempts)
 end
 
 local function write_totals()
