@@ -34,7 +34,7 @@ check: lint
 
 # Tests turn on more features in dependencies, so `cargo check` shows that the binaries also build without them.
 test: lint
-	@scripts/install.sh redis-server $(OTHER_SERVERS) mongod mosquitto mosquitto_pub nginx curl python3 openapi-python-client qstash ps chromium
+	@scripts/install.sh redis-server $(OTHER_SERVERS) mongod mosquitto mosquitto_pub nginx curl python3 openapi-python-client qstash ps chromium firefox-esr
 	cargo check --locked
 	cargo test --locked --workspace
 	TEST_TOPOLOGY=cluster $(BLACKBOX) --test-threads 4 $(CORE)
@@ -48,8 +48,9 @@ lint: node_modules
 	shellcheck scripts/*.sh .ci/run
 	scripts/lint-lua.sh
 	luacheck --quiet --std lua51 --read-globals redis KEYS ARGV -- tests/store/upgrade/shift_times.lua
-	npx prettier --check --log-level warn 'listener/ui/*.js' tests/browser tests/qstash/*.js tests/webhooks/*.js \
+	npx prettier --check --log-level warn 'listener/ui/*.js' listener/ui/lib listener/ui/pages tests/browser tests/qstash/*.js tests/webhooks/*.js \
 		tests/api/clients/client.mts bench/bullmq
+	scripts/vendor-ui.sh target/vendor && diff -r target/vendor listener/ui/vendor
 	npx eslint
 	npx tsc
 	ruff check --no-cache --target-version py39 --line-length 120 --select B,E,EXE,F,I,UP,W examples tests/api/clients \

@@ -33,6 +33,8 @@ while read -r crate version _; do
       -exec cp {} "$root/third-party-licences/$folder" \;
   done
 done <"$index"
+# The dashboard's libraries are built into the listener too.
+cp listener/ui/vendor/*.LICENSE "$root/third-party-licences"
 
 tar -czf "$output/$name.tar.gz" -C "$work" "$name"
 echo "$output/$name.tar.gz"

@@ -21,6 +21,7 @@ packages() {
     libssl) apt='libssl-dev pkg-config' brew='' conda='' by_hand='the headers of OpenSSL, and pkg-config' ;;
     node | npm) apt='nodejs npm' brew=node conda=nodejs by_hand='Node.js 18.18 or later, from https://nodejs.org' ;;
     chromium) conda='' by_hand='Chromium, as chromium on the PATH' ;;
+    firefox-esr) brew='' conda='' by_hand='Firefox, as firefox-esr on the PATH' ;;
     ps) apt=procps brew='' conda=procps-ng by_hand=ps ;;
     ruff) apt='' by_hand='ruff (pip install ruff)' ;;
     openapi-python-client) apt='' brew='' conda='' pip=$1 by_hand="$1 (pipx install $1)" ;;

@@ -1,128 +1,125 @@
-// The frame around the pages: signing in, navigation and the theme.
+// The operators' dashboard: its pages, the navigation, signing in and the theme.
 
-import { ApiError, get, token } from "./api.js";
-import { dead } from "./dead.js";
-import { card, empty, errorAlert, field, fill, form, h, head, href } from "./dom.js";
-import { job } from "./job.js";
-import { jobs } from "./jobs.js";
-import { lanes } from "./lanes.js";
-import { pause } from "./live.js";
-import { overview } from "./overview.js";
-import { resources } from "./resources.js";
-import { schedules } from "./schedules.js";
-import { send } from "./send.js";
-import { topics } from "./topics.js";
+import { get } from "./lib/api.js";
+import { Form, field } from "./lib/form.js";
+import { Content, outageBanner, useSession } from "./lib/frame.js";
+import { reloadAll } from "./lib/load.js";
+import { alert } from "./lib/parts.js";
+import { href, useRoute } from "./lib/route.js";
+import { stored } from "./lib/storage.js";
+import { html, render, useLayoutEffect, useRef, useState } from "./lib/view.js";
+import { ChannelPage } from "./pages/channel.js";
+import { Channels } from "./pages/channels.js";
+import { DeadLetters } from "./pages/dead.js";
+import { InboundAddresses } from "./pages/inbound.js";
+import { JobPage } from "./pages/job.js";
+import { Jobs } from "./pages/jobs.js";
+import { LanePage } from "./pages/lane.js";
+import { Lanes } from "./pages/lanes.js";
+import { Overview } from "./pages/overview.js";
+import { Pipelines } from "./pages/pipelines.js";
+import { Resources } from "./pages/resources.js";
+import { Schedules } from "./pages/schedules.js";
+import { Send } from "./pages/send.js";
+import { Topics } from "./pages/topics.js";
+import { UsagePage } from "./pages/usage.js";
+import { UserPage, Users } from "./pages/users.js";
 
-/** @type {{ name: string, title: string, draw: (visit: import("./api.js").Visit) => import("./dom.js").Child, under?: string }[]} */
+/** @import { Page, Values } from "./lib/types.js" */
+
+/** @type {Page[]} */
 const PAGES = [
-  { name: "", title: "Overview", draw: overview },
-  { name: "jobs", title: "Jobs", draw: jobs },
-  { name: "job", title: "Job", draw: job, under: "jobs" },
-  { name: "send", title: "Send a relay", draw: send, under: "jobs" },
-  { name: "dead", title: "Dead letters", draw: dead },
-  { name: "lanes", title: "Lanes", draw: lanes },
-  { name: "schedules", title: "Schedules", draw: schedules },
-  { name: "topics", title: "Topics", draw: topics },
-  { name: "resources", title: "Resources", draw: resources },
+  { name: "", title: "Overview", view: Overview },
+  { name: "jobs", title: "Jobs", view: Jobs },
+  { name: "job", title: "Job", view: JobPage, under: "jobs" },
+  { name: "send", title: "Send a relay", view: Send, under: "jobs" },
+  { name: "dead", title: "Dead letters", view: DeadLetters },
+  { name: "lanes", title: "Lanes", view: Lanes },
+  { name: "lane", title: "Lane", view: LanePage, under: "lanes" },
+  { name: "schedules", title: "Schedules", view: Schedules },
+  { name: "channels", title: "Channels", view: Channels },
+  { name: "channel", title: "Channel", view: ChannelPage, under: "channels" },
+  { name: "pipelines", title: "Pipelines", view: Pipelines },
+  { name: "topics", title: "Topics", view: Topics },
+  { name: "resources", title: "Resources", view: Resources },
+  { name: "inbound", title: "Inbound", view: InboundAddresses },
+  { name: "users", title: "Users", view: Users, isForAdmins: true },
+  { name: "user", title: "User", view: UserPage, under: "users" },
+  { name: "usage", title: "Usage", view: UsagePage },
 ];
-const THEME = "relayer-theme";
-const [main, nav, footer] = ["main", "nav", "footer"].map(
-  (tag) => /** @type {HTMLElement} */ (document.querySelector(tag)),
-);
 
-/** @type {import("./api.js").Viewer | null} */
-let viewer = null;
-let visit = new AbortController();
-
-function leavePage() {
-  visit.abort();
-  visit = new AbortController();
-  document.querySelector("dialog")?.close();
-}
-
-function switchTheme() {
+function ThemeChoice() {
   const { dataset } = document.documentElement;
-  const isDark = dataset.theme ? dataset.theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
-  dataset.theme = isDark ? "light" : "dark";
-  localStorage.setItem(THEME, dataset.theme);
-}
-
-/** @param {boolean} mayGoBack Whether callers with no token are served too. */
-function signIn(mayGoBack) {
-  leavePage();
-  viewer = null;
-  const submit = async (/** @type {Record<string, string>} */ values) => {
-    token.set(values.token.trim());
-    enter(await get(["status"]));
+  const choose = (/** @type {Event & { currentTarget: HTMLSelectElement }} */ { currentTarget: { value } }) => {
+    dataset.theme = value;
+    localStorage.setItem("relayer-theme", value);
   };
-  const fields = form(
-    submit,
-    h(
-      "p",
-      { class: "soft" },
-      "This listener needs a token: its RELAYER_TOKEN, or a user's from its config file. It is kept for this tab only.",
-    ),
-    field("Token", "token", { type: "password", required: !mayGoBack, autocomplete: "current-password" }),
-    h("button", { class: "primary" }, "Sign in"),
-  );
-  fill(nav);
-  fill(footer);
-  fill(main, h("div", { class: "sign-in stack" }, h("h1", {}, "Sign in"), card("", fields)));
-  main.querySelector("input")?.focus();
+  const options = Object.entries({ "": "System theme", light: "Light", dark: "Dark" });
+  return html`<select aria-label="Theme" value=${dataset.theme} onChange=${choose}>
+    ${options.map(([value, text]) => html`<option value=${value}>${text}</option>`)}
+  </select>`;
 }
 
-/** @param {import("./api.js").Viewer} who */
-function enter(who) {
-  viewer = who;
-  const isAnonymous = who.user === "anonymous";
-  const change = () => {
-    token.set(null);
-    signIn(isAnonymous);
+/**
+ * A dialog over the page, so that whatever was typed there is still there afterwards.
+ * @param {{ reason?: string | false, onDone: () => void, isOptional: boolean }} props
+ */
+function SignIn({ reason, onDone, isOptional }) {
+  const dialog = useRef(/** @type {HTMLDialogElement | null} */ (null));
+  useLayoutEffect(() => dialog.current?.showModal(), []);
+  const submit = async (/** @type {Values} */ values) => {
+    stored.set("token", values.token.trim());
+    await get(["status"]);
+    reloadAll();
+    onDone();
   };
-  fill(
-    footer,
-    h("span", {}, `${who.user} · v${who.version}`),
-    h("button", { onclick: switchTheme }, "Theme"),
-    (token.get() || isAnonymous) && h("button", { onclick: change }, isAnonymous ? "Sign in" : "Sign out"),
-  );
-  showPage();
+  const onClose = () => (isOptional ? onDone() : dialog.current?.showModal());
+  return html`<dialog class="card" aria-label="Sign in" ref=${dialog} onClose=${onClose}>
+    <h1>Sign in</h1>
+    <${Form} submit=${submit}>
+      ${reason && alert("warn", `You were signed out: ${reason}. What you typed is still there.`)}
+      <p class="soft">Give the listener's RELAYER_TOKEN, or a user's token. It is kept for this tab only.</p>
+      ${field("Token", "token", { type: "password", required: !isOptional, autocomplete: "current-password" })}
+      <button class="primary">Sign in</button>
+    <//>
+  </dialog>`;
 }
 
-function showPage() {
-  if (!viewer) return;
-  leavePage();
-  const [name, search] = location.hash.replace(/^#\/?/, "").split("?");
-  const page = PAGES.find((known) => known.name === name);
-  const links = PAGES.filter(({ under }) => !under).map((item) =>
-    h("a", { href: href(item.name), "aria-current": item.name === (page?.under ?? name) && "page" }, item.title),
-  );
-  fill(nav, links);
-  document.title = `${page?.title ?? "Not found"} · Relayer`;
-  const content = page?.draw({ signal: visit.signal, viewer, query: new URLSearchParams(search) });
-  fill(main, content ?? card("", empty("There is no such page", h("a", { href: href("") }, "Go to the overview"))));
+function signOut() {
+  stored.clear();
+  location.reload();
 }
 
-async function start() {
-  for (;;) {
-    try {
-      return enter(await get(["status"]));
-    } catch (error) {
-      if (error instanceof ApiError && error.status === 401) return signIn(false);
-      fill(main, head("Relayer is not ready", "Trying again every two seconds."), errorAlert(error));
-      await pause(2000, visit.signal);
+function Dashboard() {
+  const [session, { name }, [wantsSignIn, setWantsSignIn]] = [useSession(), useRoute(), useState(false)];
+  const { viewer, refusal } = session;
+  const section = PAGES.find((page) => page.name === name)?.under ?? name;
+  const links = PAGES.filter((page) => !page.under && (viewer?.admin || !page.isForAdmins)).map(
+    (page) => html`<a href=${href(page.name)} aria-current=${page.name === section ? "page" : null}>${page.title}</a>`,
+  );
+  return html`
+    <header class="side">
+      <button class="skip" onClick=${() => document.querySelector("main")?.focus()}>Skip to the page</button>
+      <a class="brand" href="#/"><img src="icon.svg" alt="" width="26" height="26" />Relayer</a>
+      <nav aria-label="Pages">${viewer && links}</nav>
+      <div class="account">
+        <span>${viewer && `${viewer.user} · v${viewer.version}`}</span><${ThemeChoice} />
+        ${viewer && stored.get("token") && html`<button onClick=${signOut}>Sign out</button>`}
+        ${viewer?.user === "anonymous" && html`<button onClick=${() => setWantsSignIn(true)}>Sign in</button>`}
+      </div>
+    </header>
+    <div class="content">
+      ${outageBanner(session)}${viewer && html`<${Content} pages=${PAGES} viewer=${viewer} site="Relayer" />`}
+    </div>
+    ${
+      (refusal || wantsSignIn) &&
+      html`<${SignIn}
+        reason=${viewer && !wantsSignIn && refusal?.message}
+        isOptional=${wantsSignIn}
+        onDone=${() => setWantsSignIn(false)}
+      />`
     }
-  }
+  `;
 }
 
-document.documentElement.dataset.theme = localStorage.getItem(THEME) ?? "";
-document.querySelector("#skip")?.addEventListener("click", () => main.focus());
-addEventListener("hashchange", () => {
-  showPage();
-  scrollTo(0, 0);
-  main.focus({ preventScroll: true });
-});
-addEventListener("unauthorized", () => {
-  token.set(null);
-  if (viewer) signIn(false);
-});
-start();
+render(html`<${Dashboard} />`, document.body.appendChild(Object.assign(document.createElement("div"), { id: "app" })));
