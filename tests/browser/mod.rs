@@ -1,48 +1,73 @@
-//! Tests of the dashboard in a real browser.
+//! Tests of the dashboard in a real browser. The stories are in `tasks.js` and `faults.js`.
 
 use std::time::Duration;
 
 use crate::harness::*;
 
-/// The stories are in `browser/dashboard.test.js`.
-#[tokio::test(flavor = "multi_thread")]
-async fn every_page_works_in_chromium() {
-    run_stories(None).await;
+#[derive(Clone, Copy, PartialEq)]
+enum Setup {
+    Local,
+    Shared,
+    /// Shared mode, with two listeners behind nginx, which serves them over TLS and under a path prefix.
+    BehindNginx,
+    /// Shared mode in Firefox, which runs only the tasks.
+    Firefox,
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn every_page_works_through_nginx_under_a_prefix() {
-    run_stories(Some(format!("127.0.0.1:{}", free_port()))).await;
+async fn every_story_works_in_local_mode() {
+    run_stories(Setup::Local).await;
 }
 
-async fn run_stories(proxy: Option<String>) {
-    let (mongo, users) = (Mongo::start().await, File::with("[[users]]\nname = 'shop'\ntoken = 'shop-token'"));
-    let public_url = proxy.as_ref().map(|address| format!("http://{address}/relayer"));
-    let mut flags = vec!["--token", "admin", "--config", users.path()];
-    flags.extend(public_url.iter().flat_map(|url| ["--public-url", url]));
+#[tokio::test(flavor = "multi_thread")]
+async fn every_story_works_in_shared_mode_and_axe_finds_nothing_serious() {
+    run_stories(Setup::Shared).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn every_story_works_through_tls_behind_nginx_with_two_listeners() {
+    run_stories(Setup::BehindNginx).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_tasks_work_in_firefox() {
+    run_stories(Setup::Firefox).await;
+}
+
+async fn run_stories(setup: Setup) {
+    let (mongo, users) =
+        (Mongo::start().await, File::with("[[users]]\nname = 'shop'\ntoken = 'shop-token'\nrelay = true"));
+    let (framer_port, proxy) = (free_port().to_string(), format!("127.0.0.1:{}", free_port()));
+    let (framer, public_url) = (format!("http://localhost:{framer_port}"), format!("https://{proxy}/relayer"));
+    let (token, mut flags) = (if setup == Setup::Local { "" } else { "admin" }, vec!["--frame-origin", &framer]);
+    if setup != Setup::Local {
+        flags.extend(["--token", token, "--config", users.path()]);
+    }
+    if setup == Setup::BehindNginx {
+        flags.extend(["--public-url", &public_url]);
+    }
     let system = mongo.system(&flags, &["--allow-target", "127.0.0.1"]).await;
-    let _nginx = match &proxy {
-        Some(address) => Some(Nginx::as_documented(address, &system.api.address).await),
-        None => None,
+    system.api.with_token(token).beacon().await.ok("POST", "beacon/display", 0).await;
+    let api = format!("http://{}", system.api.address);
+    let _proxy_and_listener = if setup == Setup::BehindNginx {
+        let (listener, second) = system.redis.listener(&[&flags[..], &["--mongo-url", &mongo.url]].concat()).await;
+        Some((Nginx::with_tls(&proxy, [&system.api.address, &second.address]).await, listener))
+    } else {
+        None
     };
-    let target =
-        Target::scripted(|request| Act::body([request.header("x-shop").as_bytes(), &request.body].join(&b' '))).await;
-    // A hang-up on a reused connection would be sent again within the attempt, so no connection stays open.
-    let last_answer = Act::Answer(200, vec![("connection", "close".to_owned())], "ok".into());
-    let flaky =
-        Target::scripted(move |request| if request.attempt == 1 { Act::HangUp } else { last_answer.clone() }).await;
-    system.api.with_token("admin").beacon().await.ok("POST", "beacon/display", 0).await;
 
     let mut node = tokio::process::Command::new("node");
     node.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/browser/dashboard.test.js")).kill_on_drop(true);
     node.envs([
-        ("LISTENER", &public_url.unwrap_or_else(|| format!("http://{}", system.api.address))),
-        ("TARGET", &target.url),
-        ("FLAKY", &flaky.url),
+        ("API", &*api),
+        ("SITE", if setup == Setup::BehindNginx { &public_url } else { &api }),
+        ("TOKEN", token),
+        ("FRAMER_PORT", &framer_port),
+        ("BROWSER", if setup == Setup::Firefox { "firefox" } else { "chromium" }),
+        ("CHECKS_ACCESSIBILITY", if setup == Setup::Shared { "yes" } else { "" }),
     ]);
-    let output = tokio::time::timeout(Duration::from_secs(600), node.output()).await.unwrap().unwrap();
+    let output = tokio::time::timeout(Duration::from_secs(900), node.output()).await.unwrap().unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&[output.stdout, output.stderr].concat()));
-    assert_eq!(flaky.count(), 7);
 }
 
 #[tokio::test]

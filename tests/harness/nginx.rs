@@ -29,12 +29,28 @@ impl Nginx {
 
     /// With the config in the manual, which serves the listener at `upstream` under `/relayer`.
     pub async fn as_documented(address: &str, upstream: &str) -> Self {
-        let page = include_str!("../../docs/guides/production.md");
-        let config = page.split("```nginx").nth(1).unwrap().split("```").next().unwrap();
+        let config = documented_config();
         Self::start(
             address,
             &config.replace("listen 80", &format!("listen {address}")).replace("127.0.0.1:3001", upstream),
         )
         .await
     }
+
+    /// The same over TLS, with the listeners taking turns.
+    pub async fn with_tls(address: &str, [first, second]: [&str; 2]) -> Self {
+        // nginx reads these files once, before it listens.
+        let folder = TempDir::new().unwrap();
+        let [certificate, key] = super::Identity::new().write_to(folder.path());
+        let files = format!("ssl_certificate {certificate}; ssl_certificate_key {key}");
+        let config = documented_config()
+            .replace("listen 80", &format!("listen {address} ssl; {files}"))
+            .replace("127.0.0.1:3001", "listeners");
+        Self::start(address, &format!("upstream listeners {{ server {first}; server {second}; }} {config}")).await
+    }
+}
+
+fn documented_config() -> &'static str {
+    let page = include_str!("../../docs/guides/production.md");
+    page.split("```nginx").nth(1).unwrap().split("```").next().unwrap()
 }
