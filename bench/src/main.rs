@@ -46,8 +46,10 @@ enum Scenario {
     Idle,
     /// Memory while 10 MiB bodies arrive as fast as they can
     Large,
-    /// The rate with history in MongoDB beside that without, and queries of a million documents
+    /// The rate with history in MongoDB beside that without
     History,
+    /// Searches of the history of a million jobs
+    Search,
     /// Events from publish to acknowledged read, beside NATS JetStream
     Topics,
     /// The delay of Beacon frames, beside NATS over WebSocket
@@ -96,6 +98,7 @@ async fn main() -> anyhow::Result<()> {
             Scenario::Idle => scenarios::idle::run().await?,
             Scenario::Large => scenarios::large::run(&options).await?,
             Scenario::History => scenarios::history::run(&options).await?,
+            Scenario::Search => scenarios::history::search().await?,
             Scenario::Topics => scenarios::topics::run(&options).await?,
             Scenario::Frames => scenarios::frames::run(&options).await?,
             Scenario::Controls => scenarios::controls::run(&options).await?,

@@ -11,13 +11,14 @@ use crate::{
     Options,
     deployment::Deployment,
     figures::{Round, Samples, print_rounds},
-    load::{Request, send_all},
+    load::{Request, post, send_all, send_each},
     sink::Sink,
     wire::Wire,
 };
 
 const EVENTS_PER_JOB: usize = 3;
-const DOCUMENTS_TO_QUERY: usize = 1_000_000;
+const JOBS_TO_SEARCH: usize = 1_000_000;
+const JOBS_AT_ONCE: usize = 100_000;
 
 struct WithHistory {
     relayer: Deployment,
@@ -44,9 +45,8 @@ impl WithHistory {
 
 pub async fn run(options: &Options) -> anyhow::Result<()> {
     println!("\n{} POSTs of 1 KiB on {CONNECTIONS} connections, with and without history", options.requests);
-    let (mut off, mut on, mut drains, mut last) = (Vec::new(), Vec::new(), Vec::new(), None);
+    let (mut off, mut on, mut drains) = (Vec::new(), Vec::new(), Vec::new());
     for _ in 0..options.rounds {
-        drop(last.take());
         let sink = Sink::start(options.requests)?;
         off.push(round(&Deployment::relayer(&[]).await?, &sink, CONNECTIONS, BODY_BYTES).await?);
 
@@ -58,7 +58,6 @@ pub async fn run(options: &Options) -> anyhow::Result<()> {
         drains.push((delivered_at.elapsed().as_secs_f64(), relayed.seconds));
         relayed.used = Round::since(delivered_at, 0, &before, &system.relayer)?.used;
         on.push(relayed);
-        last = Some(system);
     }
     let (off, on) = (print_rounds("history off", &off), print_rounds("history on", &on));
     let drain: Samples = drains.iter().map(|(drain, _)| *drain).collect();
@@ -70,7 +69,7 @@ pub async fn run(options: &Options) -> anyhow::Result<()> {
         drain.median(),
         sustained.median() / off
     );
-    query(&last.context("no round ran")?, options.requests).await
+    Ok(())
 }
 
 /// From the first request until MongoDB has every event.
@@ -82,39 +81,50 @@ pub async fn until_written(jobs: usize) -> anyhow::Result<Round> {
     Round::since(start, jobs, &before, &system.relayer)
 }
 
-async fn query(system: &WithHistory, jobs: usize) -> anyhow::Result<()> {
-    let more = (DOCUMENTS_TO_QUERY.div_ceil(EVENTS_PER_JOB)).saturating_sub(jobs).max(1);
-    let sink = Sink::start(more)?;
-    let request = Request::relay(sink.port, "x-relayer-topic: newer\r\n", BODY_BYTES);
-    send_all(system.relayer.port, &request, CONNECTIONS, more).await?;
-    system.written(jobs + more).await?;
+/// The job that is searched for is the oldest, so a scan must pass all others.
+pub async fn search() -> anyhow::Result<()> {
+    let (system, sink) = (WithHistory::start().await?, Sink::start(JOBS_TO_SEARCH)?);
+    let labels = "x-relayer-host: http://127.0.0.1:1\r\nx-relayer-lane: old\r\nx-relayer-name: order\r\nx-relayer-traceid: t1\r\nx-relayer-topic: old\r\n";
+    send_each(system.relayer.port, [post("/orders/4711", labels, "")].into_iter()).await?;
+    system.written(1).await?;
+    for sent in (JOBS_AT_ONCE..=JOBS_TO_SEARCH).step_by(JOBS_AT_ONCE) {
+        send_all(system.relayer.port, &Request::relay(sink.port, "", BODY_BYTES), CONNECTIONS, JOBS_AT_ONCE).await?;
+        system.written(1 + sent).await?;
+    }
 
-    println!("\nA page of up to 100 from {} documents", (jobs + more) * EVENTS_PER_JOB);
-    let oldest = system.database.collection::<Document>("states").find_one(doc! {}).await?.context("no document")?;
-    let (of_job, mut wire) = (format!("/{}", oldest.get_str("id")?), Wire::connect(system.relayer.port).await?);
-    let profile = system.database.collection::<Document>("system.profile");
+    println!("\nA page of up to 100 events, among {JOBS_TO_SEARCH} jobs");
+    let oldest = system
+        .database
+        .collection::<Document>("states")
+        .find_one(doc! {"topic": "old"})
+        .await?
+        .context("no document")?;
+    let (id, mut wire) = (oldest.get_str("id")?, Wire::connect(system.relayer.port).await?);
     for query in [
         "",
-        "?topic=undefined",
-        "?topic=none",
+        "?topic=old",
         "?state=error",
-        "?topic=newer&state=completed&since=1h",
         "?until=1h",
-        &of_job,
+        "?owner=admin",
+        "?traceID=t1",
+        "?name=order",
+        &format!("?id={}", &id[..4]),
+        &format!("/{id}"),
+        "?url=127.0",
+        "?url=orders/4711",
+        "?url=orders/4711&owner=admin",
+        "?url=orders/4711&state=completed,error,cancelled&latest=true",
+        "?status=5xx",
+        "?lane=old",
     ] {
-        system.database.run_command(doc! {"profile": 2}).await?;
-        let asked = Instant::now();
-        wire.call(format!("GET /history{query} HTTP/1.1\r\nhost: localhost\r\n\r\n").as_bytes()).await?;
-        let millis = asked.elapsed().as_secs_f64() * 1000.0;
-        system.database.run_command(doc! {"profile": 0}).await?;
-
-        let (mut entries, mut keys, mut documents) = (profile.find(doc! {"ns": "relayer.states"}).await?, 0, 0);
-        while entries.advance().await? {
-            keys += entries.current().get_i32("keysExamined").unwrap_or(0);
-            documents += entries.current().get_i32("docsExamined").unwrap_or(0);
+        let (mut times, mut events) = (Vec::new(), 0);
+        for _ in 0..3 {
+            let asked = Instant::now();
+            let page = wire.call(format!("GET /history{query} HTTP/1.1\r\nhost: localhost\r\n\r\n").as_bytes()).await?;
+            times.push(asked.elapsed().as_secs_f64() * 1000.0);
+            events = serde_json::from_slice::<serde_json::Value>(page)?["events"].as_array().map_or(0, Vec::len);
         }
-        profile.drop().await?;
-        println!("  /history{query:<40}{millis:>6.1} ms, {keys} index keys and {documents} documents read");
+        println!("  {:>6.0} ms, {events:>3} events: /history{query}", Samples::from_iter(times).median());
     }
     Ok(())
 }
