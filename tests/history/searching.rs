@@ -75,6 +75,7 @@ async fn each_filter_finds_the_same_job_whether_it_waits_is_dead_or_is_history()
         (ids(&admin, "/dead", "state=error").await.len(), ids(&admin, "/dead", "state=completed").await.len()),
         (31, 0)
     );
+    assert_eq!(ids(&admin, "/history", "status=3xx,4xx,5xx&state=error").await.len(), 31);
     assert_eq!(ids(&ann, "/history", "url=/orders&latest=true").await, [&*id]);
     assert_eq!(ids(&ann, "/history", "lane=admin/lanes/billing").await, [""; 0]);
 

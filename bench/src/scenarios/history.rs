@@ -115,6 +115,7 @@ pub async fn search() -> anyhow::Result<()> {
         "?url=orders/4711&owner=admin",
         "?url=orders/4711&state=completed,error,cancelled&latest=true",
         "?status=5xx",
+        "?status=201",
         "?lane=old",
     ] {
         let (mut times, mut events) = (Vec::new(), 0);

@@ -22,6 +22,7 @@ const MAX_TTL: u64 = i32::MAX as u64;
 
 pub const TARGET_FIELD: &str = "task.target";
 pub const STATUS_FIELD: &str = "result.statusCode";
+pub const FIRST_BAD_STATUS: i32 = 300;
 /// Format 1's index for listings with no owner and no topic. The wide index starts with the same fields.
 const REPLACED_INDEX: &str = "state_1__id_1";
 
@@ -43,6 +44,11 @@ pub fn wide() -> Document {
     doc! {"state": 1, "_id": 1, TARGET_FIELD: 1, STATUS_FIELD: 1, "lane": 1, "owner": 1, "topic": 1}
 }
 
+/// Like the wide index, but only of the events whose answer was no 2xx, which in a healthy deployment are few.
+pub fn by_bad_status() -> Document {
+    doc! {STATUS_FIELD: 1, "state": 1, "_id": 1, TARGET_FIELD: 1, "lane": 1, "owner": 1, "topic": 1}
+}
+
 pub fn by_event() -> Document {
     doc! {"event": 1, "state": 1, "_id": 1}
 }
@@ -53,7 +59,11 @@ pub fn by_tag() -> Document {
 
 /// An index that covers only the documents that have this field, so that other jobs do not pay for it.
 fn only_where_present(field: &str, keys: Document) -> IndexModel {
-    let options = IndexOptions::builder().partial_filter_expression(doc! {field: {"$exists": true}});
+    only_where(doc! {field: {"$exists": true}}, keys)
+}
+
+fn only_where(condition: Document, keys: Document) -> IndexModel {
+    let options = IndexOptions::builder().partial_filter_expression(condition);
     IndexModel::builder().keys(keys).options(options.build()).build()
 }
 
@@ -77,6 +87,7 @@ pub async fn ensure(Collections { states, errors }: &Collections) -> Result<bool
     states
         .create_indexes(complete.chain([
             only_where_present("name", by_name()),
+            only_where(doc! {STATUS_FIELD: {"$gte": FIRST_BAD_STATUS}}, by_bad_status()),
             only_where_present("traceID", by_trace()),
             only_where_present("event", by_event()),
             only_where_present(TAGS_FIELD, by_tag()),

@@ -12,7 +12,7 @@ use relayer_shared::model::{event::EventKind, id::Id, lane::Lane, search::Search
 
 use super::{
     Database, HistoryError, Page, document_id,
-    indexes::{self, STATUS_FIELD, TARGET_FIELD},
+    indexes::{self, FIRST_BAD_STATUS, STATUS_FIELD, TARGET_FIELD},
     reader::{QUERY_TIMEOUT, Query, in_time, lacks_index},
 };
 
@@ -67,10 +67,13 @@ impl Filter<'_> {
         conditions
     }
 
+    fn statuses(&self) -> Option<Vec<i32>> {
+        let wanted = self.search.statuses.as_ref()?;
+        Some((100..600).filter(|status| wanted.contains(*status)).map(i32::from).collect())
+    }
+
     fn other_conditions(&self) -> Document {
-        let Search { url, statuses, trace_id, name, id_prefix, .. } = &self.search;
-        let statuses =
-            statuses.as_ref().map(|statuses| (100..600).filter(|status| statuses.contains(*status)).map(i32::from));
+        let Search { url, trace_id, name, id_prefix, .. } = &self.search;
         let conditions: [(_, Option<Bson>); 7] = [
             ("lane", self.lane.map(|lane| lane.as_str().into())),
             ("event", self.event.map(|id| id.to_string().into())),
@@ -78,7 +81,7 @@ impl Filter<'_> {
             ("name", name.as_ref().map(Bson::from)),
             ("id", id_prefix.as_ref().map(|prefix| doc! {"$gte": prefix, "$lt": format!("{prefix}~")}.into())),
             (TARGET_FIELD, url.as_ref().map(|part| doc! {"$regex": escaped(part), "$options": "i"}.into())),
-            (STATUS_FIELD, statuses.map(|statuses| doc! {"$in": statuses.collect::<Vec<_>>()}.into())),
+            (STATUS_FIELD, self.statuses().map(|statuses| doc! {"$in": statuses}.into())),
         ];
         conditions.into_iter().filter_map(|(field, condition)| Some((field.to_owned(), condition?))).collect()
     }
@@ -94,7 +97,10 @@ impl Filter<'_> {
 
 /// Makes a regular expression that matches exactly this text.
 pub(super) fn escaped(text: &str) -> String {
-    text.chars().flat_map(|c| c.is_ascii_punctuation().then_some('\\').into_iter().chain([c])).collect()
+    text.chars()
+        .flat_map(|c| c.is_ascii_punctuation().then_some('\\').into_iter().chain([c]))
+        .collect::<String>()
+        .replace('\0', r"\x00")
 }
 
 impl Database {
@@ -128,8 +134,10 @@ impl Database {
         if others.is_empty() || is_narrowed && self.has_few(listing, for_listing.clone()).await? {
             return Ok(query(filter, for_listing));
         }
+        let (conditions, index) = self.prepare_scan(wanted, filter.clone()).await?;
         // MongoDB runs a query on one core, so each state is scanned by a query of its own.
-        let scans = wanted.state_names().into_iter().map(|state| self.scan(filter.clone(), state, limit + 1));
+        let scans =
+            wanted.state_names().into_iter().map(|state| self.scan(conditions.clone(), &index, state, limit + 1));
         match try_join_all(scans).await {
             Ok(ids) => Ok(query(doc! {"_id": {"$in": ids.concat()}}, doc! {"_id": 1})),
             Err(error) if lacks_index(&error) => Ok(query(filter, for_listing)),
@@ -145,12 +153,42 @@ impl Database {
         }
     }
 
-    /// Returns the ids of the newest documents in this state that match. It reads only the wide index, and no document.
-    async fn scan(&self, mut filter: Document, state: &str, limit: usize) -> Result<Vec<Bson>> {
+    /// Chooses the index to scan, and rewords the conditions for it. For an exact value in one of an index's later fields,
+    /// MongoDB would seek anew after each key that differs, which takes up to seven times as long as testing every key. It
+    /// cannot seek for a regular expression in a group, nor for a remainder.
+    async fn prepare_scan(&self, wanted: &Filter<'_>, mut conditions: Document) -> Result<(Document, Document)> {
+        for (field, value) in
+            [("lane", wanted.lane.map(Lane::as_str)), ("owner", wanted.owner), ("topic", wanted.topic)]
+        {
+            conditions.extend(
+                value.map(|value| (field.to_owned(), doc! {"$regex": format!(r"(?:^{}\z)", escaped(value))}.into())),
+            );
+        }
+        match wanted.statuses().as_deref() {
+            Some(statuses @ [FIRST_BAD_STATUS.., ..]) => {
+                // MongoDB merges one scan for each status, but no more than 200, so we name only those that occur.
+                let states = &self.collections().await?.states;
+                let mut found = states
+                    .distinct(STATUS_FIELD, doc! {STATUS_FIELD: {"$gte": FIRST_BAD_STATUS}})
+                    .max_time(QUERY_TIMEOUT)
+                    .await?;
+                found.retain(|status| status.as_i32().is_some_and(|status| statuses.contains(&status)));
+                found.push(statuses[0].into());
+                conditions.insert(STATUS_FIELD, doc! {"$in": found});
+                return Ok((conditions, indexes::by_bad_status()));
+            }
+            Some(&[status]) => drop(conditions.insert(STATUS_FIELD, doc! {"$mod": [1000, status]})),
+            _ => {}
+        }
+        Ok((conditions, indexes::wide()))
+    }
+
+    /// Returns the ids of the newest documents in this state that match. It reads only the index, and no document.
+    async fn scan(&self, mut filter: Document, index: &Document, state: &str, limit: usize) -> Result<Vec<Bson>> {
         filter.insert("state", state);
         let states = self.collections().await?.states.clone_with_type::<Document>();
         let find = states.find(filter).projection(doc! {"_id": 1}).sort(doc! {"_id": -1}).limit(limit as i64);
-        let found = find.hint(Hint::Keys(indexes::wide())).max_time(QUERY_TIMEOUT).await?;
+        let found = find.hint(Hint::Keys(index.clone())).max_time(QUERY_TIMEOUT).await?;
         found.map_ok(|mut document| document.remove("_id").unwrap_or_default()).try_collect().await
     }
 
