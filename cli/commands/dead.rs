@@ -60,13 +60,16 @@ struct Filters {
     /// Only those with exactly this error
     #[arg(long)]
     error: Option<String>,
+    /// Only those that failed (error), or that were rejected (completed)
+    #[arg(long)]
+    state: Option<String>,
     #[command(flatten)]
     common: JobFilters,
 }
 
 impl Filters {
     fn query(&self) -> Vec<(&str, &str)> {
-        self.common.query(&[("error", &self.error)])
+        self.common.query(&[("error", &self.error), ("state", &self.state)])
     }
 }
 

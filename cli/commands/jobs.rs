@@ -98,7 +98,7 @@ impl Jobs {
                 let dry_run_text = dry_run.to_string();
                 let query = [&query[..], &[("all", "true"), ("dry_run", &dry_run_text)]].concat();
                 client.print(&client.call(Method::POST, &["jobs", "run"], &query).await?, |answer| {
-                    let more = if answer["more"] == true { " Further jobs match." } else { "" };
+                    let more = if answer["more"] == true { " Further jobs may match." } else { "" };
                     format!("{} {}.{more}", answer["started"], if *dry_run { "would be started" } else { "started" })
                 });
             }

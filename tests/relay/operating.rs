@@ -95,11 +95,13 @@ async fn an_edited_schedule_keeps_its_secrets_its_pause_and_what_was_not_given()
             ("x-relayer-name", name),
             ("authorization", "Bearer sesame"),
             ("x-old", "1"),
+            ("cookie", "a=1"),
+            ("cookie", "b=2"),
         ];
         let old = api.offer(&format!("{}/old?key=sesame", target.url), &headers, "body").await.id();
         api.post(&format!("/schedules/{old}/pause"), json!({})).await.ok();
         let shown = api.get(&format!("/schedules/{old}")).await.ok();
-        let change = json!({"cron": "0 9 2 2 *", "timezone": "asia/tokyo", "url": shown["request"]["url"], "headers": {"Authorization": "***", "X-New": "2"}});
+        let change = json!({"cron": "0 9 2 2 *", "timezone": "asia/tokyo", "url": shown["request"]["url"], "headers": {"Authorization": "***", "Cookie": shown["request"]["headers"]["cookie"], "X-New": "2"}});
         let id = patch(&old, change).await.id();
         let listed = api.get("/schedules").await.ok()["schedules"].clone();
         assert_eq!(
@@ -114,7 +116,10 @@ async fn an_edited_schedule_keeps_its_secrets_its_pause_and_what_was_not_given()
         let request = &target.gets(count + 1).await[count];
         assert_eq!((&*request.uri, &request.body[..]), ("/old?key=sesame", &b"body"[..]));
         assert_eq!(["authorization", "x-old", "x-new"].map(|name| request.header(name)), ["Bearer sesame", "", "2"]);
+        assert_eq!(request.headers.get_all("cookie").iter().collect::<Vec<_>>(), ["a=1", "b=2"]);
+        assert_eq!(text(&api.get(&format!("/schedules/{old}")).await.ok()["id"]), id);
         for (body, cause) in [
+            (json!({"cron": "CRON_TZ=UTC 0 0 * * *", "timezone": "Asia/Tokyo"}), "names the timezone"),
             (json!({"cron": "often"}), "invalid cron"),
             (json!({"url": "http://other.example/?key=***"}), "in full"),
             (json!({"headers": {"X-Other": "***"}}), "in full"),
@@ -148,6 +153,8 @@ async fn a_link_signs_its_user_in_for_a_while_and_only_its_page_may_be_framed() 
     }
     assert_eq!((first.get("/status").await.status, ann.get("/status").await.status), (401, 200));
     assert_contains(&admin.post("/users/ann/link", json!({"ttl": "2d"})).await.errors(400), "24h");
+    admin.put("/users/boss", json!({"admin": true})).await;
+    assert_contains(&admin.post("/users/boss/link", json!({})).await.errors(409), "is an admin");
     assert_contains(&admin.command(&["users", "link", "ann"]).await.1, "portal.html#token=rly_");
 
     let get =
@@ -181,4 +188,18 @@ async fn channels_are_found_by_text_by_state_and_as_stages_of_a_pipeline() {
         assert_eq!(names(query).await, expected, "{query}");
     }
     assert_contains(&api.command(&["channels", "--state", "failing"]).await.1, "ECONNREFUSED");
+}
+
+#[tokio::test]
+async fn an_admin_cannot_send_another_users_scheduled_credentials_to_another_host() {
+    let system = System::with(&["--token", "root"], &[]).await;
+    let admin = system.api.with_token("root");
+    let ann = admin.sign_up("ann", json!({"relay": true})).await;
+    let id =
+        ann.offer("http://ann.example/a", &[("x-relayer-cron", "0 0 29 2 *"), ("x-relayer-name", "n")], "").await.id();
+    let move_to =
+        async |url: &str| admin.send("PATCH", &format!("/schedules/{id}"), &[], json!({"url": url}).to_string()).await;
+    assert_contains(&move_to("http://other.example/a").await.errors(403), "only its owner");
+    move_to("http://ann.example/b").await.ok();
+    assert_eq!(ann.get("/schedules/n").await.ok()["request"]["url"], "http://ann.example/b");
 }

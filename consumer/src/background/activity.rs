@@ -22,11 +22,11 @@ async fn note(store: &Store, noted: &mut Option<Minute>) -> Result<(), StoreErro
     let status = store.status().await?;
     let totals = Minute::new(&status, Attempts::default());
     if noted.is_none() && status.accepted > status.backlog {
-        store.note_activity(totals, true).await?;
+        store.note_activity(totals.as_baseline()).await?;
     }
     let minute = Minute::new(&status, METRICS.take_recent_attempts());
     if minute != noted.unwrap_or_default() {
-        store.note_activity(minute, false).await?;
+        store.note_activity(minute).await?;
     }
     *noted = Some(totals);
     Ok(())

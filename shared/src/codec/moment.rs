@@ -116,7 +116,7 @@ mod tests {
             assert_eq!(Moment::parse(text, 0, None), Ok(Moment { first: NOON - DAY / 2, last: NOON + DAY / 2 - 1 }));
         }
         assert!(Moment::parse("2026-12-31 12:00", 0, None).unwrap_err().contains("zone"));
-        for text in ["01/02/2026", "01-02-03", "2026-02-30", "2026", "yesterday"] {
+        for text in ["01/02/2026", "01-02-03", "2026-02-30", "2026", "last night"] {
             assert!(Moment::parse(text, 0, None).is_err(), "{text}");
         }
     }

@@ -35,6 +35,16 @@ impl Cron {
         parse(&pattern).map(|_| pattern).map_err(|error| format!("invalid cron value {text}: {error}"))
     }
 
+    /// The timezone of a pattern's own `CRON_TZ=`, or the one that was given beside it. They must not differ.
+    pub fn one_timezone(own: Option<String>, given: Option<String>) -> Result<Option<String>, String> {
+        match (own, given) {
+            (Some(own), Some(given)) if own != given => {
+                Err(format!("the cron pattern names the timezone {own}, but timezone is {given}"))
+            }
+            (own, given) => Ok(own.or(given)),
+        }
+    }
+
     pub fn check_timezone(text: &str) -> Result<String, String> {
         let zone = TimeZone::get(text)
             .map_err(|_| format!("invalid timezone {text}: expected a name such as Europe/Berlin"))?;

@@ -12,8 +12,8 @@ use crate::http::{
     reply::{Answer, Json},
 };
 
-const HOUR: Span = Span { periods: 60, minutes_each: 1 };
-const DAY: Span = Span { periods: 96, minutes_each: 15 };
+const HOUR: Periods = Periods { count: 60, minutes_each: 1 };
+const DAY: Periods = Periods { count: 96, minutes_each: 15 };
 
 pub fn endpoints() -> Vec<Endpoint> {
     vec![Endpoint::get("/activity", show).named("Operating", "getActivity", "Show the last hour or day in periods")]
@@ -23,14 +23,14 @@ pub fn endpoints() -> Vec<Endpoint> {
 struct ActivityQuery {
     /// `hour`, which is the default, or `day`.
     #[param(value_type = Option<String>)]
-    last: Option<Span>,
+    last: Option<Periods>,
 }
 
-struct Span {
-    periods: i64,
+struct Periods {
+    count: i64,
     minutes_each: i64,
 }
-parameter!(Span, |text: &str| match &*text.to_ascii_lowercase() {
+parameter!(Periods, |text: &str| match &*text.to_ascii_lowercase() {
     "hour" | "1h" => Ok(HOUR),
     "day" | "1d" | "24h" => Ok(DAY),
     _ => Err("expected hour or day"),
@@ -62,7 +62,7 @@ struct PeriodView {
 
 async fn show(call: Arc<Call>, _: Nothing, query: ActivityQuery) -> Answer<Json<Activity>> {
     call.admin()?;
-    let Span { periods, minutes_each } = query.last.unwrap_or(HOUR);
+    let Periods { count, minutes_each } = query.last.unwrap_or(HOUR);
     let view = |Period { start, jobs, backlog, attempts }| PeriodView {
         start: view::date(start),
         accepted: jobs.accepted,
@@ -75,6 +75,6 @@ async fn show(call: Arc<Call>, _: Nothing, query: ActivityQuery) -> Answer<Json<
         mean_ms: attempts.total_us.checked_div(attempts.count).map(|micros| micros as f64 / 1000.0),
         max_ms: (attempts.count > 0).then(|| attempts.max_us as f64 / 1000.0),
     };
-    let periods = call.app.store.activity(periods, minutes_each).await?.into_iter().map(view).collect();
+    let periods = call.app.store.activity(count, minutes_each).await?.into_iter().map(view).collect();
     Ok(Json::new(&Activity { periods }))
 }

@@ -17,7 +17,7 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::{
-    job_filters::{Filters, check_no_body, query_with_filters},
+    job_filters::{Filters, NON_FILTER_PARAMETERS, check_no_body, query_with_filters},
     job_view::JobView,
     lane_view::LaneChannel,
 };
@@ -44,7 +44,6 @@ pub const END_OF_TIME: i64 = DeadFilter::END_OF_TIME;
 
 pub fn endpoints() -> Vec<Endpoint> {
     const GROUP: &str = "Dead letters";
-    const NON_FILTER_PARAMETERS: &[&str] = &["limit", "cursor", "all", "tz"];
     let replay_many = |call, Nothing, query| act_on_many(call, query, Action::Replay);
     let purge_many = |call, Nothing, query| act_on_many(call, query, Action::Purge);
     vec![

@@ -15,7 +15,11 @@ use crate::http::{
 const MIN_ID_PREFIX: usize = 4;
 const MAX_URL_PART_BYTES: usize = 2048;
 
-/// Declares a query that has the common filters before its own parameters. serde's `flatten` cannot do this, because it
+/// The parameters of a bulk action that may be blank.
+pub const NON_FILTER_PARAMETERS: &[&str] = &["limit", "cursor", "all", "tz"];
+
+/// Declares a query that has the common filters before its own parameters, and a method `filters` that returns them.
+/// serde's `flatten` cannot do this, because it
 /// hides the names that are needed to refuse an unknown parameter.
 macro_rules! query_with_filters {
     (struct $name:ident { $($own:tt)* }) => {

@@ -11,7 +11,7 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::{
-    job_filters::{Filters, check_no_body, query_with_filters},
+    job_filters::{Filters, NON_FILTER_PARAMETERS, check_no_body, query_with_filters},
     job_view::{JobDetails, JobView},
 };
 use crate::http::{
@@ -30,7 +30,6 @@ const MAX_STEP_SIZE: usize = 1000;
 /// One call starts this many jobs, whose tickets it holds in memory meanwhile.
 const MAX_STARTED: usize = 100_000;
 const BYTES_PER_TICKET: usize = 200;
-const NON_FILTER_PARAMETERS: &[&str] = &["limit", "cursor", "all", "tz"];
 
 pub fn endpoints() -> Vec<Endpoint> {
     vec![
@@ -168,7 +167,7 @@ struct Started {
     ok: bool,
     /// How many jobs are due now that were waiting for a delay or a retry.
     started: usize,
-    /// Whether further jobs match.
+    /// Whether further jobs may match.
     more: bool,
 }
 

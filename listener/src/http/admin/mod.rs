@@ -2,6 +2,7 @@
 //! Most are open to every user, who then sees only their own work.
 
 pub mod activity;
+pub mod cron;
 pub mod dead;
 pub mod erase;
 pub mod handlers;

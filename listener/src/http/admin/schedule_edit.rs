@@ -1,4 +1,4 @@
-//! Changing a schedule, and previewing the times of a cron pattern.
+//! `PATCH /schedules/<id>`: changing a schedule.
 
 use std::sync::Arc;
 
@@ -13,19 +13,17 @@ use relayer_shared::{
         lane::Lane,
         mask::{MASKED, Mask},
         new_job::{NewJob, Start},
-        target, view,
+        target,
     },
     store::Submission,
 };
-use serde::{Deserialize, Serialize};
-use utoipa::{IntoParams, ToSchema};
+use utoipa::ToSchema;
 
 use super::schedules::{find, unknown};
 use crate::{
     http::{
         body::wait_for_memory,
         call::Call,
-        endpoint::Nothing,
         error::ApiError,
         id_or_name::{IdOrName, OwnerQuery},
         json_headers,
@@ -39,31 +37,6 @@ use crate::{
     },
     json_fields::{Fields, text},
 };
-
-const PREVIEWED_RUNS: usize = 5;
-
-#[derive(Deserialize, IntoParams)]
-pub struct CronQuery {
-    pattern: String,
-    /// The default is UTC.
-    timezone: Option<String>,
-}
-
-#[derive(Serialize, ToSchema)]
-pub struct CronPreview {
-    timezone: String,
-    /// The next five times.
-    next: Vec<String>,
-}
-
-pub async fn preview(_: Arc<Call>, _: Nothing, query: CronQuery) -> Answer<Json<CronPreview>> {
-    let (pattern, own_zone) = Cron::check_line(&query.pattern).map_err(ApiError::invalid)?;
-    let given_zone = query.timezone.as_deref().map(Cron::check_timezone).transpose().map_err(ApiError::invalid)?;
-    let cron = Cron { pattern, timezone: own_zone.or(given_zone).unwrap_or_else(|| "UTC".to_owned()) };
-    let times = std::iter::successors(cron.next_after(moment::now()), |time| cron.next_after(*time));
-    let next = times.take(PREVIEWED_RUNS).map(view::date).collect();
-    Ok(Json::new(&CronPreview { timezone: cron.timezone, next }))
-}
 
 /// A field that is left out stays as it is.
 #[derive(ToSchema)]
@@ -85,7 +58,8 @@ impl ScheduleChange {
         let timezone = fields.optional("timezone", |value| Cron::check_timezone(text(value)?.trim()));
         let is_emptied = fields.raw("body").is_some_and(|body| body.get() == "\"\"");
         let change = Self {
-            timezone: line.as_ref().and_then(|(_, zone)| zone.clone()).or(timezone),
+            timezone: Cron::one_timezone(line.as_ref().and_then(|(_, zone)| zone.clone()), timezone)
+                .map_err(|error| vec![error])?,
             cron: line.map(|(pattern, _)| pattern),
             method: fields.optional("method", |value| values::method(&text(value)?).map(|method| method.to_string())),
             url: fields.optional("url", |value| target::parse(text(value)?.trim()).map(String::from)),
@@ -138,24 +112,29 @@ fn with_kept_secrets(given: &HeaderMap, job: &Job, mask: &Mask) -> Result<Header
     let mut headers: HeaderMap =
         stored.iter().filter(|(name, _)| is_policy(name)).map(|(name, value)| (name.clone(), value.clone())).collect();
     let is_masked = |value: &HeaderValue| value.to_str().is_ok_and(|text| text.contains(MASKED));
-    for (name, value) in given {
-        let value = match stored.get(name).filter(|_| shown.get(name) == Some(value)) {
+    for name in given.keys() {
+        // Repeats of a header are shown as one value, with commas between them.
+        let joined =
+            |all: &HeaderMap| all.get_all(name).iter().map(HeaderValue::as_bytes).collect::<Vec<_>>().join(&b", "[..]);
+        let values = match given.get_all(name) {
             _ if is_policy(name) => {
                 return Err(format!("invalid headers: {name} is a policy; declare the schedule again to change it"));
             }
-            Some(stored) => stored,
-            None if is_masked(value) => {
+            _ if shown.contains_key(name) && joined(given) == joined(&shown) => stored.get_all(name),
+            values if values.iter().any(is_masked) => {
                 return Err(format!("invalid headers: {name} has *** in place of a secret; give it in full"));
             }
-            None => value,
+            values => values,
         };
-        headers.append(name, value.clone());
+        for value in values {
+            headers.append(name, value.clone());
+        }
     }
     Ok(headers)
 }
 
-/// Declares the changed schedule as its owner would. One with a name so replaces itself. One without gets a new id, and the old
-/// one is deleted last, so that a crash cannot lose it.
+/// Declares the changed schedule under its name, which replaces the old one in one step. A schedule with no name gets its id
+/// as its name, so that two edits at once cannot make two schedules. The old one is deleted last, so that a crash cannot lose it.
 pub async fn edit(call: Arc<Call>, path: IdOrName, query: OwnerQuery) -> Answer<Json<Done>> {
     let (app, user) = (&call.app, call.user()?);
     user.check_relay().map_err(ApiError::Forbidden)?;
@@ -174,7 +153,16 @@ pub async fn edit(call: Arc<Call>, path: IdOrName, query: OwnerQuery) -> Answer<
         .map_or(Ok(()), |token| token_leak::check(&job, token, "X-Relayer-Token"))
         .map_err(ApiError::invalid)?;
 
-    let (cron, is_named) = (&job.policy.extras().cron, job.policy.extras().name.is_some());
+    let origin_of = |job: &Job| url::Url::parse(&job.url).ok().map(|url| url.origin());
+    if job.owner != user.name && origin_of(&job) != origin_of(&old.job) {
+        return Err(ApiError::Forbidden(
+            "only its owner may give a schedule a url on another host, since its credentials go there".to_owned(),
+        ));
+    }
+
+    let is_named = job.policy.extras().name.is_some();
+    job.policy.extras_mut().name.get_or_insert_with(|| old.id.to_string());
+    let cron = &job.policy.extras().cron;
     let kept_tick = old.next_tick.filter(|_| *cron == old.job.policy.extras().cron);
     let first_tick = kept_tick.or_else(|| cron.as_ref()?.next_after(moment::now()));
     let first_tick = first_tick.ok_or_else(|| ApiError::invalid("invalid cron: it has no time in the future"))?;

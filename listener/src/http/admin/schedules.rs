@@ -41,11 +41,6 @@ pub fn endpoints() -> Vec<Endpoint> {
             "editSchedule",
             "Change a schedule's times or its request",
         ),
-        Endpoint::get("/cron", schedule_edit::preview).named(
-            "Schedules",
-            "previewCron",
-            "Show when a cron pattern would run",
-        ),
         Endpoint::delete("/schedules/{id}", delete).named("Schedules", "deleteSchedule", "Delete a schedule"),
         Endpoint::post("/schedules/{id}/pause", |call, path, query| set_paused(call, path, query, true)).named(
             "Schedules",

@@ -61,6 +61,9 @@ pub async fn make(call: Arc<Call>, path: UserPath, _: Nothing) -> Answer<Json<Ma
     let token = Token { is_for_link: true, ..token };
     let add = |old: Option<Account>| {
         let mut account = old.ok_or_else(|| unknown(&name))?;
+        if account.profile.is_admin {
+            return Err(ApiError::Conflict(format!("user {name} is an admin, and a link would pass that on")));
+        }
         account.tokens.retain(|other| other.is_valid_at(now) && *other != token);
         if account.tokens.iter().filter(|other| other.is_for_link).count() >= MAX_LINKS
             && let Some(oldest) = account.tokens.iter().position(|other| other.is_for_link)

@@ -30,6 +30,7 @@ fn all_endpoints() -> Vec<Endpoint> {
         admin::jobs::endpoints,
         admin::dead::endpoints,
         admin::schedules::endpoints,
+        admin::cron::endpoints,
         admin::lanes::endpoints,
         admin::history::endpoints,
         admin::handlers::endpoints,

@@ -1,6 +1,6 @@
 //! Lists and searches channels.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::sync::Arc;
 
 use relayer_shared::model::pubsub::{Channel, TopicFilter};
 use serde::{Deserialize, Serialize};
@@ -21,8 +21,6 @@ const STATES: [&str; 5] = ["active", "failing", "paused", "disabled", "suspended
 /// Only Redis knows a channel's state. A search by state reads this many channels in one script call, and in one page.
 const STATES_PER_CALL: usize = 500;
 const STATES_PER_PAGE: usize = 10_000;
-/// The last stages of pipelines are looked for behind this many topics.
-const MAX_PIPELINE_TOPICS: usize = 200;
 
 pub fn endpoints() -> Vec<Endpoint> {
     let list_all = |call, Nothing, query: ChannelsQuery| list(call, query);
@@ -102,11 +100,8 @@ fn matching(call: &Call, query: &ChannelsQuery) -> Answer<Vec<Arc<Channel>>> {
     let is_visible = |channel: &&Arc<Channel>| owner.as_ref().is_none_or(|owner| *owner == channel.owner);
     let mut channels: Vec<_> = call.app.store.catalog().channels().filter(is_visible).cloned().collect();
     if query.pipelines.unwrap_or_default().0 {
-        let fed: BTreeSet<_> =
-            channels.iter().filter_map(|channel| channel.outlet.to()).map(ToString::to_string).collect();
-        let is_fed =
-            |channel: &Channel| fed.iter().take(MAX_PIPELINE_TOPICS).any(|topic| channel.key.topic.matches(topic));
-        channels.retain(|channel| channel.outlet.to().is_some() || is_fed(channel));
+        let fed = call.app.store.catalog().channels_on(channels.iter().filter_map(|channel| channel.outlet.to()));
+        channels.retain(|channel| channel.outlet.to().is_some() || fed.contains(&channel.id));
     }
     let is_found = |search: &SearchText, channel: &Channel| {
         let mut webhooks = channel.outlet.push().into_iter().flat_map(|push| &push.webhooks);

@@ -13,6 +13,8 @@ use crate::{
 };
 
 const JOBS_PER_CALL: usize = 1000;
+/// One search runs the script at most this often, which looks at about two million jobs.
+const MAX_CALLS: usize = 1000;
 const CALLS_AT_ONCE: usize = 64;
 
 #[derive(Debug, PartialEq, Deserialize)]
@@ -43,7 +45,7 @@ impl Store {
         Ok(self.client(id.partition()).run(&request).await?.state)
     }
 
-    /// Starts up to `limit` of the jobs that match and wait for a time. Returns how many, and whether more match.
+    /// Starts up to `limit` of the jobs that match and wait for a time. Returns how many, and whether more may match.
     ///
     /// All are found before the first is started. Otherwise a job that fails again at once would be found again, and use
     /// up its retries.
@@ -55,11 +57,14 @@ impl Store {
     ) -> Result<(usize, bool), StoreError> {
         let filter = JobFilter { only_waiting_for_time: true, ..filter };
         let (mut walker, mut runs) = (Walker::new(self, &filter, JobCursor::default()).await?, Vec::new());
-        while walker.cursor.is_some() && runs.len() <= limit {
+        for _ in 0..MAX_CALLS {
+            if walker.cursor.is_none() || runs.len() > limit {
+                break;
+            }
             let found = walker.step(JOBS_PER_CALL, FIELDS_ONLY).await?.into_iter().filter(|job| job.is_match);
             runs.extend(found.map(|job| Run { id: job.ticket.id, first_ticket: job.text }));
         }
-        let has_more = runs.len() > limit;
+        let has_more = runs.len() > limit || walker.cursor.is_some();
         runs.truncate(limit);
         if is_dry_run {
             return Ok((runs.len(), has_more));

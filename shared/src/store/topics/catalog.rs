@@ -101,6 +101,15 @@ impl Catalog {
         found
     }
 
+    /// The ids of the channels whose filter matches any of these topics, whatever their conditions.
+    pub fn channels_on<'a>(&self, topics: impl Iterator<Item = &'a Topic>) -> HashSet<Id> {
+        let mut ids = HashSet::new();
+        for topic in topics.collect::<HashSet<_>>() {
+            self.by_filter.visit(topic.as_str(), &mut |channel| ids.extend([channel.id]));
+        }
+        ids
+    }
+
     pub fn link(&self, source: &Topic, destination: &Topic) -> Option<&Link> {
         self.links.get(source)?.iter().find(|link| link.destination == *destination)
     }

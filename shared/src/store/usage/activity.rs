@@ -54,12 +54,19 @@ pub struct Minute {
     totals: JobCounts,
     backlog: u64,
     attempts: Attempts,
+    /// A baseline is stored only if nothing else is, and as the previous minute. It keeps all that a deployment has ever done
+    /// from showing as the work of its first recorded minute.
+    is_baseline: bool,
 }
 
 impl Minute {
     pub fn new(status: &Status, attempts: Attempts) -> Self {
         let &Status { accepted, delivered, rejected, failed, backlog, .. } = status;
-        Self { totals: JobCounts { accepted, delivered, rejected, failed }, backlog, attempts }
+        Self { totals: JobCounts { accepted, delivered, rejected, failed }, backlog, attempts, is_baseline: false }
+    }
+
+    pub fn as_baseline(self) -> Self {
+        Self { is_baseline: true, ..self }
     }
 }
 
@@ -76,7 +83,6 @@ pub struct Period {
 #[derive(Serialize)]
 struct Note {
     minute: Minute,
-    is_baseline: bool,
 }
 
 script!("usage/activity_note.lua": Note => Done);
@@ -100,10 +106,8 @@ struct Numbered {
 script!("usage/activity_read.lua": Read => ReadReply);
 
 impl Store {
-    /// A baseline is stored only if nothing else is, and as the previous minute. It keeps all that a deployment has ever done
-    /// from showing as the work of its first recorded minute.
-    pub async fn note_activity(&self, minute: Minute, is_baseline: bool) -> Result<(), StoreError> {
-        self.home().run(&Note { minute, is_baseline }).await.map(drop)
+    pub async fn note_activity(&self, minute: Minute) -> Result<(), StoreError> {
+        self.home().run(&Note { minute }).await.map(drop)
     }
 
     /// The last `count` periods of `length` minutes, oldest first. The last is still going on.
@@ -116,9 +120,7 @@ impl Store {
 }
 
 fn periods(minutes: &[Numbered], numbers: impl Iterator<Item = i64>, length: i64) -> Vec<Period> {
-    // A baseline is the only first entry that has finished jobs and no attempts.
-    let is_baseline = |first: &Minute| first.attempts.count == 0 && first.totals.accepted > first.backlog;
-    let at_first = minutes.first().map(|first| first.minute).filter(is_baseline).unwrap_or_default();
+    let at_first = minutes.first().map(|first| first.minute).filter(|first| first.is_baseline).unwrap_or_default();
     let period = |number: i64| {
         let [from, to] =
             [number, number + 1].map(|edge| minutes.partition_point(|stored| stored.number < edge * length));

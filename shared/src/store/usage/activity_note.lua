@@ -2,8 +2,8 @@
 -- which nothing changed has no entry.
 local MAX_MINUTES, TRIMMED_AT_ONCE = 1500, 50
 
-if request.is_baseline and redis.call('EXISTS', keys.activity) == 1 then return reply() end
-local minute = whole(math.floor(now_ms / 60000) - (request.is_baseline and 1 or 0))
+if request.minute.is_baseline and redis.call('EXISTS', keys.activity) == 1 then return reply() end
+local minute = whole(math.floor(now_ms / 60000) - (request.minute.is_baseline and 1 or 0))
 local new, stored = request.minute, redis.call('HGET', keys.activity, minute)
 if stored then
   local old = cmsgpack.unpack(stored)
