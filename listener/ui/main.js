@@ -2,7 +2,7 @@
 
 import { get } from "./lib/api.js";
 import { Form, field } from "./lib/form.js";
-import { Content, outageBanner, useSession } from "./lib/frame.js";
+import { Content, outageBanner, useSession } from "./lib/shell.js";
 import { reloadAll } from "./lib/load.js";
 import { alert } from "./lib/parts.js";
 import { href, useRoute } from "./lib/route.js";

@@ -1,7 +1,7 @@
 // The customers' page: only their endpoints, deliveries and failures. A link from `POST /users/<name>/link` signs them in.
 
 import { getPage } from "./lib/api.js";
-import { Content, outageBanner, useSession } from "./lib/frame.js";
+import { Content, outageBanner, useSession } from "./lib/shell.js";
 import { loaded, useLoad } from "./lib/load.js";
 import { Card, Head, empty } from "./lib/parts.js";
 import { href, useRoute } from "./lib/route.js";
