@@ -62,14 +62,18 @@ function ThemeChoice() {
 
 /**
  * A dialog over the page, so that whatever was typed there is still there afterwards.
- * @param {{ reason?: string | false, onDone: () => void, isOptional: boolean }} props
+ * @param {{ user?: string, reason?: string | false, onDone: () => void, isOptional: boolean }} props
  */
-function SignIn({ reason, onDone, isOptional }) {
+function SignIn({ user, reason, onDone, isOptional }) {
   const dialog = useRef(/** @type {HTMLDialogElement | null} */ (null));
   useLayoutEffect(() => dialog.current?.showModal(), []);
   const submit = async (/** @type {Values} */ values) => {
     stored.set("token", values.token.trim());
-    await get(["status"]);
+    // Drafts may hold credentials, so they do not pass to another user.
+    if ((await get(["status"])).user !== user && user) {
+      stored.clear();
+      stored.set("token", values.token.trim());
+    }
     reloadAll();
     onDone();
   };
@@ -91,7 +95,9 @@ function signOut() {
 }
 
 function Dashboard() {
-  const [session, { name }, [wantsSignIn, setWantsSignIn]] = [useSession(), useRoute(), useState(false)];
+  const session = useSession();
+  const { name } = useRoute();
+  const [wantsSignIn, setWantsSignIn] = useState(false);
   const { viewer, refusal } = session;
   const section = PAGES.find((page) => page.name === name)?.under ?? name;
   const links = PAGES.filter((page) => !page.under && (viewer?.admin || !page.isForAdmins)).map(
@@ -114,6 +120,7 @@ function Dashboard() {
     ${
       (refusal || wantsSignIn) &&
       html`<${SignIn}
+        user=${viewer?.user}
         reason=${viewer && !wantsSignIn && refusal?.message}
         isOptional=${wantsSignIn}
         onDone=${() => setWantsSignIn(false)}

@@ -165,7 +165,7 @@ impl Database {
             );
         }
         match wanted.statuses().as_deref() {
-            Some(statuses @ [FIRST_BAD_STATUS.., ..]) => {
+            Some(statuses @ &[lowest, ..]) if lowest >= FIRST_BAD_STATUS => {
                 // MongoDB merges one scan for each status, but no more than 200, so we name only those that occur.
                 let states = &self.collections().await?.states;
                 let mut found = states
@@ -173,7 +173,8 @@ impl Database {
                     .max_time(QUERY_TIMEOUT)
                     .await?;
                 found.retain(|status| status.as_i32().is_some_and(|status| statuses.contains(&status)));
-                found.push(statuses[0].into());
+                // With an empty list, MongoDB would not see that the partial index applies.
+                found.push(lowest.into());
                 conditions.insert(STATUS_FIELD, doc! {"$in": found});
                 return Ok((conditions, indexes::by_bad_status()));
             }

@@ -40,7 +40,8 @@ function notify(text, isError = false) {
 
 /** @param {{ label: string, subject?: string, kind?: string, work: Work }} props */
 function Action({ label, subject, kind, work }) {
-  const [isBusy, [progress, setProgress]] = [useRef(false), useState(/** @type {string | null} */ (null))];
+  const isBusy = useRef(false);
+  const [progress, setProgress] = useState(/** @type {string | null} */ (null));
   const name = subject ? `${label}: ${subject}` : label;
   const onClick = async () => {
     if (isBusy.current) return;

@@ -1,6 +1,7 @@
 // Forms that send once, keep their draft, and show an error beside the field that it is about.
 
 import { ApiError, messageOf } from "./api.js";
+import { viewerZone } from "./format.js";
 import { reloadAll } from "./load.js";
 import { currentRoute, href } from "./route.js";
 import { stored } from "./storage.js";
@@ -175,7 +176,9 @@ export const plainOptions = (values) => Object.fromEntries(values.map((value) =>
 export function filterForm(fields, failure) {
   const { name, query } = currentRoute();
   const search = (/** @type {Values} */ values) => {
-    location.hash = href(name, Object.fromEntries(Object.entries(values).map(([key, value]) => [key, value.trim()])));
+    const given = Object.fromEntries(Object.entries(values).map(([key, value]) => [key, value.trim()]));
+    // The zone goes with the times, so that the address means the same to a colleague elsewhere.
+    location.hash = href(name, { ...given, tz: (given.since || given.until) && viewerZone });
     reloadAll();
   };
   const refusal = failure instanceof ApiError && [400, 403].includes(failure.status) ? failure : null;

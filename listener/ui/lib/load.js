@@ -6,6 +6,8 @@ import { html, useEffect, useState } from "./view.js";
 
 /** @import { Child } from "./view.js" */
 
+const [WAIT_FACTOR, MAX_WAIT_MS] = [10, 30_000];
+
 /** Makes everything on the page load again at once, after an action or an outage. */
 export const reloadAll = () => dispatchEvent(new Event("changed"));
 
@@ -48,12 +50,11 @@ export function useLoad(load, inputs, everyMillis = 2000) {
           try {
             const data = await load();
             if (!left.signal.aborted) setState({ key, data, loadedAt: new Date().toISOString() });
-            // A slow answer probably cost the stores more work, so we wait longer before asking again.
-            waitMs = Math.max(waitMs, Math.min(5 * (performance.now() - began), 5 * everyMillis));
           } catch (error) {
             if (!left.signal.aborted) setState((old) => ({ ...(old.key === key && old), key, error }));
-            waitMs = Math.min(waitMs, 2000);
           }
+          // A slow answer probably cost the stores more work, so we wait longer before asking again.
+          waitMs = Math.max(waitMs, Math.min(WAIT_FACTOR * (performance.now() - began), MAX_WAIT_MS));
         }
         if (!isOutdated) await pause(waitMs, left.signal);
       }

@@ -58,7 +58,8 @@ function Causes({ showsAll }) {
 
 /** @param {Visit} visit */
 export function DeadLetters(visit) {
-  const [{ viewer, query }, [error, setError]] = [visit, useState(/** @type {unknown} */ (null))];
+  const { viewer, query } = visit;
+  const [error, setError] = useState(/** @type {unknown} */ (null));
   const filters = { ...filtersOf(query), error: query.error };
   const isNarrowed = Object.values(filters).some(Boolean);
   const which = isNarrowed ? "that match this search" : `that failed, of ${viewer.admin ? "any user" : "yours"}`;

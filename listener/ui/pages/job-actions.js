@@ -6,7 +6,7 @@ import { count, plural } from "../lib/format.js";
 import { html } from "../lib/view.js";
 
 /**
- * @import { Job, Query } from "../lib/types.js"
+ * @import { Job, Query, Viewer } from "../lib/types.js"
  * @typedef {(progress: string) => void} Report
  */
 
@@ -27,14 +27,17 @@ export function replayOne(id) {
   return action("Replay", named(id), () => replay().then(() => `Replayed ${named(id)}.`));
 }
 
-/** @param {Job} job */
-export function unfinishedActions({ id, next_attempt: due, cancelling }) {
+/** @param {Job} job @param {Viewer} viewer */
+export function unfinishedActions({ id, next_attempt: due, cancelling }, viewer) {
   const question = html`<p>It gets no further attempt, and has no callback. An attempt in flight goes on.</p>`;
   const cancel = async () =>
     (await ask(`Cancel ${named(id)}?`, question, "Cancel it", () => call("DELETE", ["jobs", id]))) &&
     `Cancelled ${named(id)}.`;
   const run = () => call("POST", ["jobs", id, "run"]).then(() => `Started ${named(id)}.`);
-  return [due && action("Run now", named(id), run), !cancelling && action("Cancel", named(id), cancel, "danger")];
+  return [
+    due && action("Run now", named(id), run),
+    !cancelling && !viewer.isCustomer && action("Cancel", named(id), cancel, "danger"),
+  ];
 }
 
 /**
@@ -42,7 +45,7 @@ export function unfinishedActions({ id, next_attempt: due, cancelling }) {
  * @param {string[]} path @param {Query} query @param {Report} report
  */
 async function inSteps(path, query, report) {
-  const sum = { done: 0, skipped: 0, latest: /** @type {string | undefined} */ (undefined) };
+  const sum = { done: 0, skipped: 0, hasMore: false, latest: /** @type {string | undefined} */ (undefined) };
   let cursor = "";
   do {
     const step = await call("POST", path, { query: { ...query, all: true, cursor }, timeoutMs: RUN_TIMEOUT_MS }).catch(
@@ -54,6 +57,7 @@ async function inSteps(path, query, report) {
     );
     sum.done += (step.replayed ?? step.purged ?? step.started ?? step.cancelled) + (step.in_flight ?? 0);
     [sum.skipped, sum.latest, cursor] = [sum.skipped + (step.skipped ?? 0), step.latest ?? sum.latest, step.cursor];
+    sum.hasMore = step.more;
     report(`${count(sum.done)}…`);
   } while (cursor);
   return sum;
@@ -106,9 +110,13 @@ export function bulkAction(name, label, filters, which) {
     )
       return false;
     // Dead letters that came while the dialog was open were not counted, so they are left alone.
-    const { done, skipped } = await inSteps(path, { ...filters, until: found.latest ?? filters.until }, report);
+    const { done, skipped, hasMore } = await inSteps(
+      path,
+      { ...filters, until: found.latest ?? filters.until },
+      report,
+    );
     const rest = skipped ? ` ${count(skipped)} cannot be, since their channel is deleted or their record corrupt.` : "";
-    return `${past} ${plural(done, "job")} ${which}.${rest}`;
+    return `${past} ${plural(done, "job")} ${which}.${rest}${hasMore ? " That is the most at once, and further jobs may match." : ""}`;
   };
   return action(label, which, work, kind);
 }

@@ -83,18 +83,20 @@ export function UnfinishedList({ title, viewer, filters, which = "that match", o
     "unfinished",
     onError,
   );
-  const actions = [
+  const actions = !viewer.isCustomer && [
     bulkAction("run", "Run all now", filters, which),
     bulkAction("cancel", "Cancel all", filters, which),
   ];
-  const shown = columns(viewer, ["Next attempt", (job) => time(job.next_attempt)], unfinishedActions);
+  const shown = columns(viewer, ["Next attempt", (job) => time(job.next_attempt)], (job) =>
+    unfinishedActions(job, viewer),
+  );
   return html`<${Card} title=${title} actions=${actions}>
     ${loaded(listing, (page) => pagedTable(page, idOf, empty("No job is waiting or in flight"), shown, "unfinished"))}
   <//>`;
 }
 
-/** With `replayed`, the list has a button that replays the dead letters with those filters. @param {Props & { replayed?: Query }} props */
-export function EndedList({ title, viewer, filters, replayed, which = "that match", onError }) {
+/** With `only`, just the jobs that have ended in that way are listed. With `replayed`, the list has a button that replays the dead letters with those filters. @param {Props & { only?: string, replayed?: Query }} props */
+export function EndedList({ title, viewer, filters, only, replayed, which = "that match", onError }) {
   const listing = useListing(
     ["history"],
     "events",
@@ -108,7 +110,7 @@ export function EndedList({ title, viewer, filters, replayed, which = "that matc
     title=${title}
     actions=${replayed && bulkAction("replay", "Replay all failures", replayed, which)}
   >
-    ${loaded(listing, ({ items, cursor }) => pagedTable({ items: items.map(jobOf), cursor }, idOf, empty("No job has ended"), shown, "ended"))}
+    ${loaded(listing, ({ items, cursor }) => pagedTable({ items: items.map(jobOf).filter((job) => !only || stateOf(job) === only), cursor }, idOf, empty("No job has ended"), shown, "ended"))}
   <//>`;
 }
 

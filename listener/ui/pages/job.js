@@ -129,7 +129,7 @@ function Details({ id, viewer }) {
       : empty(viewer.history ? "No steps are recorded yet" : "This listener has no history");
     return html`<div class="pair">
       <div class="stack">
-        <${Card} title="Summary" actions=${held && (held.date ? replayOne(held.id) : unfinishedActions(held))}
+        <${Card} title="Summary" actions=${held && (held.date ? replayOne(held.id) : unfinishedActions(held, viewer))}
           >${summary}<//
         >
         <${Card} title="Timeline">${historyFault || timeline}<//>

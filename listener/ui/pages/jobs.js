@@ -9,7 +9,7 @@ import { DeadList, EndedList, UnfinishedList } from "./job-lists.js";
 
 /** @import { Query, Values, Visit } from "../lib/types.js" */
 
-const FILTERS = ["url", "status", "since", "until", "id", "name", "traceID", "topic", "lane", "owner"];
+const FILTERS = ["url", "status", "since", "until", "id", "name", "traceID", "topic", "channel", "lane", "owner"];
 const UNFINISHED = ["pending", "processing", "retrying"];
 /** How the API finds the jobs that have ended in each way. @type {Record<string, Query>} */
 const ENDED = {
@@ -22,7 +22,7 @@ const ENDED = {
 /** The filters in a page's parameters, as the API takes them. @param {Values} query @returns {Query} */
 export function filtersOf(query) {
   const given = Object.fromEntries(FILTERS.filter((name) => query[name]).map((name) => [name, query[name]]));
-  return { ...given, tz: (query.since || query.until) && viewerZone };
+  return { ...given, tz: (query.since || query.until) && (query.tz ?? viewerZone) };
 }
 
 /** @param {Visit} visit */
@@ -38,6 +38,7 @@ export function jobFields({ viewer, query }) {
     input("Name", "name"),
     input("Trace id", "traceID"),
     input("Topic", "topic"),
+    query.channel && input("Channel", "channel"),
     input("Lane", "lane"),
     viewer.admin && input("User", "owner"),
   ];
@@ -45,7 +46,8 @@ export function jobFields({ viewer, query }) {
 
 /** @param {Visit} visit */
 export function Jobs(visit) {
-  const [{ viewer, query }, [error, setError]] = [visit, useState(/** @type {unknown} */ (null))];
+  const { viewer, query } = visit;
+  const [error, setError] = useState(/** @type {unknown} */ (null));
   const [filters, state = ""] = [filtersOf(query), query.state];
   const common = {
     viewer,
@@ -60,18 +62,24 @@ export function Jobs(visit) {
   );
   const ended = { ...ENDED[state], ...filters };
   const hasFailures = !["delivered", "cancelled"].includes(state);
+  const otherZone = query.tz && query.tz !== viewerZone ? ` Since and Until are in ${query.tz}.` : "";
+  const about = `Times are in your zone, ${viewerZone}.${otherZone}`;
   const noHistory =
     "This listener has no history, so of the jobs that have ended it knows only the dead letters. Start it with --mongo-url.";
   return html`
-    <${Head} title="Jobs" about="Times are in your zone, ${viewerZone}."
-      ><a class="button" href=${href("send")}>Send a relay</a><//
-    >
+    <${Head} title="Jobs" about=${about}><a class="button" href=${href("send")}>Send a relay</a><//>
     <${Card}>${filterForm([jobFields(visit), states], error)}<//>
     ${!(state in ENDED) && html`<${UnfinishedList} title="Unfinished" filters=${{ ...filters, state }} ...${common} />`}
     ${
       !UNFINISHED.includes(state) &&
       (viewer.history
-        ? html`<${EndedList} title="Ended" filters=${ended} replayed=${hasFailures && ended} ...${common} />`
+        ? html`<${EndedList}
+            title="Ended"
+            only=${state}
+            filters=${ended}
+            replayed=${hasFailures && ended}
+            ...${common}
+          />`
         : [alert("plain", noHistory), hasFailures && html`<${DeadList} title="Ended" filters=${ended} ...${common} />`])
     }
   `;
