@@ -42,7 +42,7 @@ pub struct Event {
 }
 
 /// The request of an event's job.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Task {
     pub id: Id,
     pub owner: String,
@@ -76,7 +76,13 @@ impl Event {
         let tasks: HashMap<_, _> =
             batch.jobs.into_iter().map(|(id, job)| (id, Arc::new(Task::new(id, job, mask, with_bodies)))).collect();
         let event = |LoggedEvent { number, date, id, attempt, change }| {
-            let task = id.and_then(|id| tasks.get(&id)).cloned();
+            let mut task = id.and_then(|id| tasks.get(&id)).cloned();
+            if let (Some(task), Some(webhook)) = (&mut task, &change.webhook) {
+                let target = mask.url(webhook);
+                if task.target != target {
+                    Arc::make_mut(task).target = target.into_owned();
+                }
+            }
             let mut outcome: Outcome = change.outcome;
             if let Some(response) = &mut outcome.response {
                 response.body.take_if(|_| !with_bodies);

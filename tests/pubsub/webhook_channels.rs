@@ -329,3 +329,17 @@ async fn more_hung_endpoints_than_slots_hold_up_no_other() {
     system.api.publish_all("orders", 1..50).await;
     healthy.gets(49).await;
 }
+
+#[tokio::test]
+async fn the_history_names_the_url_that_an_attempt_went_to() {
+    let (mongo, target) = (Mongo::start().await, Target::ok().await);
+    let system = mongo.system(&[], &[]).await;
+    let (path, _) = register(&system.api, "acme", &closed_url(), json!({"retry": ["1h"]})).await;
+    system.api.publish("orders", 0).await;
+    shown_with(&system.api, &path, "state", "failing").await;
+    patch(&system.api, &path, json!({"webhook": format!("{}/new?token=sesame", target.url)})).await.ok();
+    shown_with(&system.api, &path, "depth", 0).await;
+    system.api.handler_with_backlog("mongodb", 0).await;
+    let delivered = system.api.get("/history?state=completed").await.ok()["events"][0]["task"]["target"].clone();
+    assert_eq!(delivered, format!("{}/new?token=***", target.url));
+}

@@ -106,11 +106,15 @@ pub struct Change {
     pub outcome: Outcome,
     #[serde(rename = "4", default, skip_serializing_if = "Option::is_none")]
     pub retry_in: Option<Millis>,
+    /// The webhook that a channel's attempt went to. It may differ from the one in the job's record, which the channel had
+    /// when the event was published.
+    #[serde(rename = "5", default, skip_serializing_if = "Option::is_none")]
+    pub webhook: Option<String>,
 }
 
 impl Change {
     pub fn new(kind: EventKind) -> Self {
-        Self { kind, consumer: None, outcome: Outcome::default(), retry_in: None }
+        Self { kind, consumer: None, outcome: Outcome::default(), retry_in: None, webhook: None }
     }
 
     pub fn system_error(error: impl Into<String>) -> Self {

@@ -100,7 +100,9 @@ impl Settlement {
             (_, Next::End, None) => (EventKind::Completed, None),
         };
         let level = self.level_in_events();
+        let is_pushed = matches!(self.claimed.ticket.kind, JobKind::Push | JobKind::Webhook);
         let change = |kind, outcome: &Outcome| Change {
+            webhook: self.job().filter(|_| is_pushed).map(|job| job.url.clone()),
             outcome: outcome.kept(level).cut(PREVIEW_BYTES),
             ..claimant.change(kind)
         };
