@@ -82,7 +82,7 @@ fn detail(event: &Value) -> String {
     let result = &event["result"];
     let facts = [&event["err"]["error"], &result["statusCode"], &result["callback_status"], &result["error"]];
     match (event["state"].as_str(), facts.into_iter().find(|fact| !fact.is_null()), event["nextAttempt"].as_str()) {
-        (Some("pending"), ..) => cell(&event["task"]["method"]),
+        (Some("pending"), ..) => format!("{} {}", cell(&event["task"]["method"]), cell(&event["task"]["target"])),
         (Some("completed"), ..) if is_rejection(result) => format!("rejected with {}", result["statusCode"]),
         (_, Some(fact), Some(next)) => format!("{}; next attempt at {next}", error_cell(fact)),
         (_, Some(fact), None) => error_cell(fact),

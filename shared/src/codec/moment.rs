@@ -7,7 +7,8 @@ use super::units::Millis;
 
 static UTC: TimeZone = TimeZone::UTC;
 
-/// A span of Unix milliseconds, both ends included. A date covers its whole day, and any other time is one instant.
+/// A span of Unix milliseconds, both ends included. A date covers its whole day, and a local time its whole minute
+/// or second. Any other time is one instant.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Moment {
     pub first: i64,
@@ -44,7 +45,10 @@ impl Moment {
             return Ok(at(now - ago as i64));
         }
         match (day_and_time(&text, today), zone) {
-            (Some(time), Some(_)) => Ok(at(millis(time))),
+            (Some(time), Some(_)) => {
+                let length = if text.matches(':').count() == 1 { 60_000 } else { 1000 };
+                Ok(Self { first: millis(time), last: millis(time) + length - 1 })
+            }
             (Some(_), None) => {
                 Err("a time of day needs its zone: add Z for UTC or an offset such as +01:00, or give tz".to_owned())
             }
@@ -69,7 +73,7 @@ fn day(text: &str, today: civil::Date) -> Option<civil::Date> {
     }
 }
 
-/// Reads a time of day such as `9:05`, which is of today unless a day comes before it.
+/// Reads a time of day such as `9:05` or `9:05 PM`, which is of today unless a day comes before it.
 fn day_and_time(text: &str, today: civil::Date) -> Option<civil::DateTime> {
     let hour_starts = text[..text.find(':')?].trim_end_matches(|c: char| c.is_ascii_digit()).len();
     let (day_text, time) = text.split_at(hour_starts);
@@ -77,6 +81,12 @@ fn day_and_time(text: &str, today: civil::Date) -> Option<civil::DateTime> {
         "" => today,
         text => day(text, today)?,
     };
+    if let Some((clock, half)) =
+        ["AM", "PM"].into_iter().find_map(|half| Some((time.strip_suffix(half)?.trim_end(), half)))
+    {
+        let format = if clock.matches(':').count() == 1 { "%I:%M %p" } else { "%I:%M:%S %p" };
+        return Some(day.to_datetime(civil::Time::strptime(format, format!("{clock} {half}")).ok()?));
+    }
     let padding = if time.find(':') == Some(1) { "0" } else { "" };
     // The parser would skip an offset, which would give a wrong time.
     let is_plain = time.chars().all(|c| c.is_ascii_digit() || ":.".contains(c));
@@ -125,9 +135,19 @@ mod tests {
     fn local_times_are_read_in_the_given_zone() {
         let zone = zone("europe/berlin").unwrap();
         let parse = |text| Moment::parse(text, NOON, Some(&zone)).map(|moment| (moment.first, moment.last));
-        for text in ["now", "13:00", "today 13:00:00", "2026-12-31T13:00", "2026/12/31, 13:00", "2026-12-31T12:00Z"] {
-            assert_eq!(parse(text), Ok((NOON, NOON)), "{text}");
+        for text in [
+            "now",
+            "13:00",
+            "1:00 pm",
+            "Today 1:00:00PM",
+            "today 13:00:00",
+            "2026-12-31T13:00",
+            "2026/12/31, 13:00",
+            "2026-12-31T12:00Z",
+        ] {
+            assert_eq!(parse(text).unwrap().0, NOON, "{text}");
         }
+        assert_eq!((parse("13:00").unwrap().1, parse("13:00:00").unwrap().1), (NOON + 59_999, NOON + 999));
         assert_eq!(parse("Yesterday 1:00").unwrap().0, NOON - 3 * DAY / 2);
         let (first, last) = parse("2026-10-25").unwrap();
         assert_eq!(last + 1 - first, DAY + 3_600_000);
