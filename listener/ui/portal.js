@@ -10,7 +10,7 @@ import { html, render } from "./lib/view.js";
 import { ChannelPage } from "./pages/channel.js";
 import { channelsTable } from "./pages/channels.js";
 import { JobPage } from "./pages/job.js";
-import { DeadList, EndedList } from "./pages/job-lists.js";
+import { DeadList, EndedList, UnfinishedList } from "./pages/job-lists.js";
 
 /** @import { Page, Visit } from "./lib/types.js" */
 
@@ -27,6 +27,7 @@ function Endpoints({ viewer, query }) {
       >${loaded(endpoints, (page) => channelsTable(page, viewer, empty("You have no endpoints")))}<//
     >
     <${DeadList} title="Failures" viewer=${viewer} filters=${filters} />
+    <${UnfinishedList} title="Waiting" viewer=${viewer} filters=${filters} />
     ${viewer.history && html`<${EndedList} title="Deliveries" viewer=${viewer} filters=${filters} />`}
   `;
 }

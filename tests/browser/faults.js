@@ -113,12 +113,12 @@ test("a dialog's count is what is acted on, and an emptied page says so", async 
   await fail(30);
   await until(async () => (await deadIn("count")) === 35);
   target.mended.add("/404/count");
-  await confirm("Replay");
+  await confirm("Replay 5 jobs");
   await shows("Replayed 5 jobs");
   await page.getByRole("link", { name: "Next page" }).click();
   await hasRows(5);
   await button(/^Delete all/).click();
-  await confirm("Delete");
+  await confirm("Delete 30 jobs");
   await shows("Deleted 30 jobs");
   await pointAway();
   await shows("Nothing is left on this page");

@@ -126,14 +126,14 @@ test("a whole search is started or cancelled", async () => {
   await go("jobs?url=soon");
   await button(/^Run all now/).click();
   await shows("Run 30 jobs?");
-  await confirm("Run");
+  await confirm("Run 30 jobs");
   await until(() => target.count("/soon") === 30);
   await go("jobs?url=never");
   await button(/^Cancel: job/).click();
-  await confirm("Cancel it");
+  await confirm("Cancel the job");
   await shows(/Cancelled job \w+/);
   await button(/^Cancel all/).click();
-  await confirm("Cancel");
+  await confirm("Cancel 29 jobs");
   await shows("Cancelled 29 jobs that match this search.");
 });
 
@@ -149,7 +149,7 @@ test("the deepest and the failing lane are found, emptied, and an idle one is pa
   await shows("the target answered 500", card("Errors"));
   await look("lane");
   await button(/^Empty/).click();
-  await confirm("Cancel");
+  await confirm("Cancel 41 jobs");
   await shows("Cancelled 41 jobs of admin/lanes/mail.");
 
   await go("lanes");

@@ -15,13 +15,19 @@ import { html, render, useRef, useState } from "./view.js";
 
 const [NOTICE_MS, MAX_NOTICES] = [8000, 4];
 
+/** The verbs of the actions that cannot be undone, whose buttons are red. */
+const DESTRUCTIVE = /^(Cancel|Delete|Remove|Revoke)\b/;
+
 const noticeArea = Object.assign(document.createElement("div"), { id: "notices", role: "status" });
 document.body.append(noticeArea);
-/** @type {{ text: string, isError: boolean }[]} */
+/** @type {{ text: string, source: string, isError: boolean }[]} */
 let notices = [];
 
-/** A notice replaces the one before it, but an error stays until it is dismissed. @param {string} text */
-function notify(text, isError = false) {
+/**
+ * A notice replaces the one before it, but an error stays until it is dismissed or its action runs again.
+ * @param {string} text @param {string} source The action that it is about.
+ */
+function notify(text, source, isError = false) {
   const show = (/** @type {typeof notices} */ all) => {
     notices = all.slice(-MAX_NOTICES);
     const drawn = notices.map(
@@ -33,8 +39,8 @@ function notify(text, isError = false) {
     render(drawn, noticeArea);
   };
   const remove = (/** @type {object} */ notice) => show(notices.filter((other) => other !== notice));
-  const notice = { text, isError };
-  show([...notices.filter((other) => other.isError), notice]);
+  const notice = { text, source, isError };
+  show([...notices.filter((other) => other.isError && other.source !== source), notice]);
   if (!isError) setTimeout(() => remove(notice), NOTICE_MS);
 }
 
@@ -49,9 +55,9 @@ function Action({ label, subject, kind, work }) {
     setProgress("");
     try {
       const outcome = await work(setProgress);
-      if (outcome) notify(outcome);
+      if (outcome) notify(outcome, name);
     } catch (error) {
-      notify(`${name}: ${messageOf(error)}`, true);
+      notify(`${name}: ${messageOf(error)}`, name, true);
     }
     reloadAll();
     setTimeout(() => {
@@ -118,7 +124,8 @@ export async function ask(title, content, verb, submit, draft) {
     return html`<${Form} submit=${accept} draft=${draft}>
       ${content}
       <div class="row end">
-        <button type="button" onClick=${() => dialog.close()}>Back</button><button class="primary">${verb}</button>
+        <button type="button" onClick=${() => dialog.close()}>Back</button
+        ><button class=${DESTRUCTIVE.test(verb) ? "primary destructive" : "primary"}>${verb}</button>
       </div>
     <//>`;
   };

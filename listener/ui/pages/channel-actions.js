@@ -41,9 +41,10 @@ function settingsOf(values, type) {
     try {
       return name === "match" ? JSON.parse(text) : text;
     } catch (error) {
-      throw new Error(`match is not JSON. ${error}`, { cause: error });
+      throw new Error('match must be JSON, as in {"type":"invoice.paid"}', { cause: error });
     }
   };
+  if (takes(type, "webhooks") && values.webhooks?.trim() === "") throw new Error("webhooks need a URL");
   const taken = Object.entries(values).filter(([name]) => takes(type, name));
   return Object.fromEntries(taken.map(([name, text]) => [name, text.trim() ? read(name, text.trim()) : null]));
 }
@@ -81,7 +82,7 @@ function Fields({ viewer, channel }) {
         row(choice("Type", "type", TYPES), viewer.admin && field("For user", "owner", { words: "owner|no user" })),
       ]
     }
-    ${setting("URL", "webhooks", { value: channel?.webhooks?.join(" "), placeholder: "https://example.com/hooks", words: "invalid webhooks?|needs webhook|a webhook has" })}
+    ${setting("URL", "webhooks", { value: channel?.webhooks?.join(" "), placeholder: "https://example.com/hooks", words: "webhooks need|invalid webhooks?|needs webhook|a webhook has" })}
     ${setting("Headers, one a line. *** keeps a value", "headers", { value: headerLines(channel?.headers).join("\n"), rows: 2, words: "headers?" })}
     ${!viewer.isCustomer && operatorsOnly}
   </div>`;

@@ -31,7 +31,7 @@ export function replayOne(id) {
 export function unfinishedActions({ id, next_attempt: due, cancelling }, viewer) {
   const question = html`<p>It gets no further attempt, and has no callback. An attempt in flight goes on.</p>`;
   const cancel = async () =>
-    (await ask(`Cancel ${named(id)}?`, question, "Cancel it", () => call("DELETE", ["jobs", id]))) &&
+    (await ask(`Cancel ${named(id)}?`, question, "Cancel the job", () => call("DELETE", ["jobs", id]))) &&
     `Cancelled ${named(id)}.`;
   const run = () => call("POST", ["jobs", id, "run"]).then(() => `Started ${named(id)}.`);
   return [
@@ -99,16 +99,11 @@ export function bulkAction(name, label, filters, which) {
   const work = async (/** @type {Report} */ report) => {
     const found = await inSteps(path, { ...filters, dry_run: true }, report);
     report("");
-    if (!found.done) return `There is no job ${which} to ${verb.toLowerCase()}.`;
-    if (
-      !(await ask(
-        `${verb} ${plural(found.done, "job")}?`,
-        html`<p>These are the jobs ${which}.</p>
-          <p>${effect}</p>`,
-        verb,
-      ))
-    )
-      return false;
+    if (!found.done) return `There is nothing to ${verb.toLowerCase()} among the jobs ${which}.`;
+    const deed = `${verb} ${plural(found.done, "job")}`;
+    const question = html`<p>These are the jobs ${which}.</p>
+      <p>${effect}</p>`;
+    if (!(await ask(`${deed}?`, question, deed))) return false;
     // Dead letters that came while the dialog was open were not counted, so they are left alone.
     const { done, skipped, hasMore } = await inSteps(
       path,

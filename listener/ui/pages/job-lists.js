@@ -33,6 +33,13 @@ export function jobOf({ task, err, result, attempt, ...event }) {
   };
 }
 
+/** A channel's test goes past the channel's lane, and is not kept when it fails. @param {Job} job */
+const isTest = ({ channel, lane }) => Boolean(channel && lane && lane.split("/")[1] !== "channels");
+
+/** @param {Query} filters @param {string} none What to say if the list is not narrowed by a search. */
+const nothing = ({ url, status, id, name, traceID, since, until, state }, none) =>
+  empty(url || status || id || name || traceID || since || until || state ? "No job matches" : none);
+
 /** @param {Job} job */
 function answerOf({ error, last_error: lastError, statusCode, location }) {
   const text = readable(error ?? lastError ?? String(statusCode ?? ""));
@@ -42,7 +49,12 @@ function answerOf({ error, last_error: lastError, statusCode, location }) {
 /** @param {Viewer} viewer @param {Column<Job>} when @param {(job: Job) => import("../lib/view.js").Child} actions @returns {Column<Job>[]} */
 function columns(viewer, when, actions) {
   const labels = (/** @type {Job} */ job) =>
-    [job.name, topicOf(job.topic), viewer.admin && job.owner !== viewer.user && `user ${job.owner}`]
+    [
+      isTest(job) && "test",
+      job.name,
+      topicOf(job.topic),
+      viewer.admin && job.owner !== viewer.user && `user ${job.owner}`,
+    ]
       .filter(Boolean)
       .join(" · ");
   return [
@@ -67,7 +79,8 @@ function useListing(path, list, filters, parameter, onError) {
   const query = { ...filters, cursor: currentRoute().query[parameter] };
   const listing = useLoad(() => getPage(path, list, query), query);
   useEffect(() => void onError?.(listing.error), [listing.error?.message]);
-  return listing;
+  // A page that takes the error shows it beside its field.
+  return onError && [400, 403].includes(listing.error?.status) ? { error: "Correct the search above." } : listing;
 }
 
 /** @param {Job} job */
@@ -91,7 +104,7 @@ export function UnfinishedList({ title, viewer, filters, which = "that match", o
     unfinishedActions(job, viewer),
   );
   return html`<${Card} title=${title} actions=${actions}>
-    ${loaded(listing, (page) => pagedTable(page, idOf, empty("No job is waiting or in flight"), shown, "unfinished"))}
+    ${loaded(listing, (page) => pagedTable(page, idOf, nothing(filters, "No job is waiting or in flight"), shown, "unfinished"))}
   <//>`;
 }
 
@@ -104,13 +117,14 @@ export function EndedList({ title, viewer, filters, only, replayed, which = "tha
     "ended",
     onError,
   );
-  const replay = (/** @type {Job} */ job) => ["failed", "rejected"].includes(stateOf(job)) && replayOne(job.id);
+  const replay = (/** @type {Job} */ job) =>
+    ["failed", "rejected"].includes(stateOf(job)) && !isTest(job) && replayOne(job.id);
   const shown = columns(viewer, ["Ended", (job) => time(job.date)], replay);
   return html`<${Card}
     title=${title}
     actions=${replayed && bulkAction("replay", "Replay all failures", replayed, which)}
   >
-    ${loaded(listing, ({ items, cursor }) => pagedTable({ items: items.map(jobOf).filter((job) => !only || stateOf(job) === only), cursor }, idOf, empty("No job has ended"), shown, "ended"))}
+    ${loaded(listing, ({ items, cursor }) => pagedTable({ items: items.map(jobOf).filter((job) => !only || stateOf(job) === only), cursor }, idOf, nothing(filters, "No job has ended"), shown, "ended"))}
   <//>`;
 }
 
@@ -123,6 +137,6 @@ export function DeadList({ title, viewer, filters, which = "that failed", onErro
   ];
   const shown = columns(viewer, ["Ended", (job) => time(job.date)], (job) => replayOne(job.id));
   return html`<${Card} title=${title} actions=${actions}>
-    ${loaded(listing, (page) => pagedTable(page, idOf, empty("Nothing has failed for good"), shown, "dead"))}
+    ${loaded(listing, (page) => pagedTable(page, idOf, nothing(filters, "Nothing has failed for good"), shown, "dead"))}
   <//>`;
 }

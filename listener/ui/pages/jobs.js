@@ -51,7 +51,7 @@ export function Jobs(visit) {
   const [filters, state = ""] = [filtersOf(query), query.state];
   const common = {
     viewer,
-    which: Object.keys(query).length ? "that match this search" : "of any kind",
+    which: Object.keys(query).length ? "that match this search" : "of any kind, since you have not searched",
     onError: setError,
   };
   const states = choice(

@@ -4,7 +4,7 @@ import { get } from "../lib/api.js";
 import { chart } from "../lib/chart.js";
 import { age, brief, count, latency, plural } from "../lib/format.js";
 import { loaded, useLoad } from "../lib/load.js";
-import { Card, Head, alert, empty, explained, laneLink, link, tile, time } from "../lib/parts.js";
+import { Card, Head, alert, empty, explained, laneLink, link, soft, tile, time } from "../lib/parts.js";
 import { href } from "../lib/route.js";
 import { table } from "../lib/table.js";
 import { html } from "../lib/view.js";
@@ -169,7 +169,9 @@ export function Overview({ viewer, query }) {
       ${loaded(dead, (/** @type {{ causes: Cause[] }} */ { causes }) => [causesTable(causes.slice(0, WORST)), more(causes.length, "cause", href("dead", { causes: "all" }))])}
     <//>
     <${Card} title="Still being retried">${loaded(retrying, retryingTable)}<//>
-    <${Card} title="Rejected">${loaded(rejecting, rejectedTable)}<//>
+    <${Card} title="Rejected" actions=${soft("Counted for a day, also after a replay")}
+      >${loaded(rejecting, rejectedTable)}<//
+    >
     ${viewer.admin && html`<${Card} title="Event handlers">${handlersTable(viewer)}<//>`}
   `;
 }

@@ -55,7 +55,13 @@ function fields(schedule) {
     html`<${Preview} />`,
     row(
       choice("Method", "method", { ...METHODS, [method]: method }, method),
-      field("URL", "url", { value: url, wide: true, required: true, words: "url|protocol|hostname" }),
+      field("URL", "url", {
+        value: url,
+        wide: true,
+        required: true,
+        placeholder: "https://example.com/report",
+        words: "url|protocol|hostname",
+      }),
     ),
     field("Headers, one a line", "headers", { value: headerLines(sent).join("\n"), rows: 2, words: "headers?" }),
     encoding || truncated
