@@ -17,7 +17,7 @@ BLACKBOX = cargo test --locked --workspace --test blackbox --
 # The core of each feature, which runs on every topology.
 CORE = results::each_persistence callbacks::a_callback retries::a_retrys_wait scheduling:: relay::names:: batches:: qstash:: idempotency:: cancelling:: replaying:: \
 	breaker:: recording::each_state handlers::the_ manual::the_recipes across_protocols:: beacon_streams::links mqtt::a_broker \
-	accounts::a_new webhook_channels::a_full inbound::each erasing::an_owners alerts::each
+	accounts::a_new webhook_channels::a_full inbound::each erasing::an_owners alerts::each searching::each operating::an_edited operating::lanes
 # What depends on the kind and version of the server, which runs on Valkey and the newest Redis too.
 SERVER = failover:: redis_eviction:: redis_logins:: redis_services:: store_faults::a_full_redis store_faults::flushed_scripts
 # The tests of deep backlogs take most of the time, and run on the first server only.

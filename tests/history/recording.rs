@@ -73,7 +73,9 @@ async fn each_state_has_its_document() {
     let errors: Vec<_> = mongo.find("errors", doc! {}).await.into_iter().map(fixed_part).collect();
     assert_eq!(
         errors,
-        [doc! {"id": &id, "topic": "billing", "state": "attempt_error", "owner": "admin", "attempt": 1, "err": reset}]
+        [
+            doc! {"id": &id, "topic": "billing", "state": "attempt_error", "owner": "admin", "lane": format!("admin/{}", target.url), "attempt": 1, "err": reset}
+        ]
     );
 }
 

@@ -59,7 +59,7 @@ async fn bad_settings_are_refused_with_the_cause() {
         (json!({"type": "push"}), "a push channel needs webhook"),
         (json!({"type": "forward"}), "a forward channel needs to"),
         (json!({"type": "forward", "to": "a/#"}), "wildcards"),
-        (json!({"type": "poll", "webhook": "http://localhost"}), "webhook is for push channels"),
+        (json!({"type": "poll", "webhook": "http://localhost"}), "webhook is for push and webhook channels"),
         (json!({"webhook": "localhost"}), "start it with http://"),
         (json!({"webhook": "http://localhost", "retry": "soon"}), "invalid retry value: soon"),
         (json!({"capacity": 0}), "from 1 to"),
