@@ -1,6 +1,6 @@
 //! Gets the jobs of one call accepted, in however many partitions they belong to.
 
-use std::sync::Arc;
+use std::{collections::HashSet, sync::Arc};
 
 use futures_util::future::join_all;
 
@@ -34,6 +34,17 @@ impl Submission {
         let indexes: Vec<_> = (0..self.jobs.len()).filter(is_in_group).collect();
         (!indexes.is_empty()).then(|| Group { jobs: self.jobs.clone(), name_uses: self.name_uses.clone(), indexes })
     }
+
+    /// A job replaces an earlier one of the same call and name. Partitions work side by side, so the earlier job may not
+    /// have been stored yet when the later one looked for it.
+    fn note_replacements_within(&mut self) {
+        let mut names = HashSet::new();
+        for (new, accepted) in self.jobs.iter().zip(&mut self.accepted) {
+            if let (Some(name), Some(accepted)) = (&new.job.policy.extras().name, accepted) {
+                accepted.has_replaced |= !accepted.is_duplicate && !names.insert((name, new.is_schedule()));
+            }
+        }
+    }
 }
 
 impl Intake {
@@ -54,6 +65,9 @@ impl Intake {
         for GroupAnswer { accepted, refusal } in join_all(partitions.all().filter_map(send)).await {
             accepted.into_iter().for_each(|(index, accepted)| submission.accepted[index] = Some(accepted));
             first_refusal = first_refusal.or(refusal);
+        }
+        if submission.name_uses.is_some() {
+            submission.note_replacements_within();
         }
         first_refusal.map_or(Ok(()), Err)
     }
