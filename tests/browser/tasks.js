@@ -72,8 +72,8 @@ test("the overview shows what fails, worst first, and its charts outlast a reloa
   await page.locator("a.tile.bad", { hasText: /^Failed1/ }).waitFor();
   await shows(/Slowest [\d.]+ m?s/, card("Latency"));
   await shows(/Delivered 2K/i, card("Jobs a minute"));
-  assert.match(await rows(card("Rejected")).first().textContent(), /404.*shop-7\s*7/);
   await shows("and 2 more lanes", card("Rejected"));
+  assert.match(await rows(card("Rejected")).first().textContent(), /404.*shop-7\s*7/);
   await shows("and 3 more causes", card("Failed for good"));
   assert.equal(await card("Still being retried").locator("td.number").textContent(), "1");
   await look("overview");
@@ -95,8 +95,8 @@ test("one order is found by whatever is known of it, and shows once, in its pres
   ]) {
     await go("jobs");
     await search(values);
+    await until(async () => /^\w+failed.*orders\/4711/.test((await rows().allTextContents()).join()));
     await hasRows(1);
-    assert.match(await rows().textContent(), /failed.*orders\/4711/);
   }
   target.mended.add("/503/orders/4711");
   await button(/^Replay: job/).click();
@@ -336,7 +336,9 @@ if (isShared) {
 
     await page.goto(link);
     await hasRows(1, card("Failures"));
-    assert.deepEqual([page.url().includes("token"), await rows().count()], [false, 3]);
+    await hasRows(1, card("Deliveries"));
+    await hasRows(3);
+    assert.ok(!page.url().includes("token"));
     await look("portal");
     if (!isFirefox) await page.goto(`${FRAMER}/?${new URLSearchParams({ src: link })}`);
     const frame = isFirefox ? page : page.frameLocator("iframe");
