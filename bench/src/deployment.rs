@@ -30,6 +30,7 @@ pub struct Deployment {
     pub servers: Vec<Server>,
     pub redis_url: String,
     binaries: PathBuf,
+    is_other_build: bool,
     folder: TempDir,
 }
 
@@ -41,6 +42,7 @@ impl Deployment {
             port: free_port()?,
             servers: Vec::new(),
             redis_url: String::new(),
+            is_other_build: other_build.is_some(),
             binaries: other_build.unwrap_or(std::env::current_exe()?.with_file_name("")),
             folder: TempDir::new_in(std::env::current_exe()?.with_file_name(""))?,
         })
@@ -73,12 +75,17 @@ impl Deployment {
         Ok(self)
     }
 
-    /// Returns its URL.
+    /// Starts a `mongod` with the settings that the build's `relayer up` gives its own, and returns its URL.
     pub async fn add_mongo(&mut self) -> anyhow::Result<String> {
         let port = free_port()?;
         let folder = format!("{}/{port}", self.folder()?);
         fs::create_dir(&folder)?;
-        let flags = ["--bind_ip", "127.0.0.1", "--nounixsocket", "--port", &port.to_string(), "--dbpath", &folder];
+        let cache_gb = if self.is_other_build { "0.5" } else { "0.25" };
+        let usual = format!(
+            "--bind_ip 127.0.0.1 --nounixsocket --quiet --port {port} --wiredTigerCacheSizeGB {cache_gb} \
+             --setParameter diagnosticDataCollectionEnabled=false"
+        );
+        let flags = Vec::from_iter(usual.split(' ').chain(["--dbpath", &folder]));
         self.servers.push(Server::spawn("mongod", "mongod", &flags)?);
         listening(port).await.map(|()| format!("mongodb://127.0.0.1:{port}"))
     }

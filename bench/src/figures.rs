@@ -42,6 +42,12 @@ impl Round {
         self.operations as f64 / self.seconds
     }
 
+    /// The microseconds of CPU that each operation took, in the processes whose name is wanted.
+    pub fn cpu_each(&self, is_wanted: impl Fn(&str) -> bool) -> f64 {
+        let seconds: f64 = self.used.iter().filter(|(name, _)| is_wanted(name)).map(|(_, used)| used.cpu_seconds).sum();
+        seconds * 1e6 / self.operations as f64
+    }
+
     /// It ends now, and counts only the CPU that was used after `before`.
     pub fn since(
         start: Instant,

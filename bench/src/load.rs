@@ -10,6 +10,8 @@ use tokio::{
 use crate::wire::Wire;
 
 pub const NUMBER_DIGITS: usize = 10;
+/// How long after its start `send_at_rate` sends its first request.
+pub const TIME_TO_CONNECT: Duration = Duration::from_millis(200);
 
 /// A POST with a number in its body.
 #[derive(Clone)]
@@ -21,11 +23,11 @@ pub struct Request {
 impl Request {
     /// `headers` are whole lines.
     pub fn relay(target_port: u16, headers: &str, body_bytes: usize) -> Self {
-        let bytes = post(
-            "/",
-            &format!("x-relayer-host: http://127.0.0.1:{target_port}/\r\n{headers}"),
-            &"x".repeat(body_bytes),
-        );
+        Self::relay_to(&format!("http://127.0.0.1:{target_port}/"), headers, body_bytes)
+    }
+
+    pub fn relay_to(url: &str, headers: &str, body_bytes: usize) -> Self {
+        let bytes = post("/", &format!("x-relayer-host: {url}\r\n{headers}"), &"x".repeat(body_bytes));
         Self { number_start: bytes.len() - body_bytes, bytes }
     }
 
@@ -106,18 +108,20 @@ pub async fn send_mixed(port: u16, requests: &[Request], connections: usize, cou
     callers.join_all().await.into_iter().collect()
 }
 
-/// Each request has its time, whatever came of the others. Returns the milliseconds from that time to each answer.
-pub async fn send_at_rate(port: u16, request: &Request, rate: f64, count: usize) -> anyhow::Result<Vec<f64>> {
+/// The requests take turns, and each has its time, whatever came of the others. Returns the milliseconds from that time
+/// to each answer.
+pub async fn send_at_rate(port: u16, requests: &[Request], rate: f64, count: usize) -> anyhow::Result<Vec<f64>> {
     const CONNECTIONS: usize = 256;
-    let (mut callers, start) = (JoinSet::new(), Instant::now() + Duration::from_millis(200));
+    let (mut callers, start) = (JoinSet::new(), Instant::now() + TIME_TO_CONNECT);
+    let requests = Arc::<[Request]>::from(requests);
     for first in 0..CONNECTIONS {
-        let mut request = request.clone();
+        let requests = requests.clone();
         callers.spawn(async move {
             let (mut wire, mut delays) = (Wire::connect(port).await?, Vec::new());
             for number in (first..count).step_by(CONNECTIONS) {
                 let due = start + Duration::from_secs_f64(number as f64 / rate);
                 sleep_until(due).await;
-                wire.call(request.numbered(number)?).await?;
+                wire.call(requests[number % requests.len()].clone().numbered(number)?).await?;
                 delays.push(due.elapsed().as_secs_f64() * 1000.0);
             }
             anyhow::Ok(delays)

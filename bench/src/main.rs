@@ -27,6 +27,9 @@ struct Options {
     /// A folder with the binaries of another build. Each section then compares the two builds, and leaves out the peers
     #[arg(long)]
     baseline: Option<std::path::PathBuf>,
+    /// With --baseline: measure only the workloads whose name has this text
+    #[arg(long, default_value = "")]
+    only: String,
     /// Be the peer that `websocket` measures, on this port
     #[arg(long, hide = true)]
     serve_tungstenite: Option<u16>,
@@ -34,14 +37,16 @@ struct Options {
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Scenario {
+    /// Signed webhooks to 1,000 targets with the history on, and the history's lag
+    Webhooks,
     /// The rate of 1 KiB relays, beside nginx and BullMQ
     Relay,
     /// QStash's API beside a signed relay, and batches beside single relays
     Fronts,
     /// Webhooks to 10,000 customers while a tenth of their endpoints are dead
     Customers,
-    /// Relays beside 100,000 other users
-    Users,
+    /// A job's cost with ten times the backlog, targets, channels or users
+    Growth,
     /// The delay from request to target, and how late a retry is, on an idle system
     Idle,
     /// Memory while 10 MiB bodies arrive as fast as they can
@@ -85,10 +90,11 @@ async fn main() -> anyhow::Result<()> {
     }
     for scenario in sections {
         match scenario {
+            Scenario::Webhooks => scenarios::webhooks::run(&options).await?,
             Scenario::Relay => scenarios::relay::run(&options).await?,
             Scenario::Fronts => scenarios::fronts::run(&options).await?,
             Scenario::Customers => scenarios::customers::run(&options).await?,
-            Scenario::Users => scenarios::customers::beside_many_users(&options).await?,
+            Scenario::Growth => scenarios::growth::run(&options).await?,
             Scenario::Backlog => scenarios::backlog::run(&options).await?,
             Scenario::Scaling => scenarios::scaling::run(&options).await?,
             Scenario::Crowd => scenarios::crowd::run().await?,

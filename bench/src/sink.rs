@@ -7,9 +7,17 @@ use std::{
 
 use anyhow::{Context, ensure};
 use memchr::memmem::Finder;
-use tokio::{net::TcpSocket, task::JoinSet};
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    net::TcpSocket,
+    task::JoinSet,
+};
+use tokio_rustls::TlsAcceptor;
 
-use crate::{load::NUMBER_DIGITS, wire::Wire};
+use crate::{
+    load::{NUMBER_DIGITS, Request},
+    wire::Wire,
+};
 
 const TIMEOUT: Duration = Duration::from_secs(300);
 
@@ -25,6 +33,8 @@ pub struct Sink {
     pub port: u16,
     arrivals: Arc<Mutex<Arrivals>>,
     manner: Manner,
+    /// If this is set, the ports that are added afterwards speak HTTPS.
+    pub tls: Option<TlsAcceptor>,
     servers: JoinSet<()>,
 }
 
@@ -47,7 +57,7 @@ impl Sink {
 
     pub fn with(requests: usize, manner: Manner) -> anyhow::Result<Self> {
         let arrivals = Arc::new(Mutex::new(Arrivals { times: vec![None; requests], ..Arrivals::default() }));
-        let mut sink = Self { port: 0, arrivals, manner, servers: JoinSet::new() };
+        let mut sink = Self { port: 0, arrivals, manner, tls: None, servers: JoinSet::new() };
         sink.port = sink.add_port()?;
         Ok(sink)
     }
@@ -57,13 +67,26 @@ impl Sink {
         self.listen_on(closed_socket()?)
     }
 
+    /// Adds this many targets, and returns a relay for each.
+    pub fn add_targets(&mut self, count: usize, headers: &str, body_bytes: usize) -> anyhow::Result<Vec<Request>> {
+        let scheme = if self.tls.is_some() { "https" } else { "http" };
+        let url = |port| format!("{scheme}://127.0.0.1:{port}/");
+        (0..count).map(|_| Ok(Request::relay_to(&url(self.add_port()?), headers, body_bytes))).collect()
+    }
+
     pub fn listen_on(&mut self, socket: TcpSocket) -> anyhow::Result<u16> {
         let (socket, arrivals, manner) = (socket.listen(4096)?, self.arrivals.clone(), self.manner);
-        let port = socket.local_addr()?.port();
+        let (port, tls) = (socket.local_addr()?.port(), self.tls.clone());
         self.servers.spawn(async move {
             while let Ok((stream, _)) = socket.accept().await {
-                let arrivals = arrivals.clone();
-                tokio::spawn(async move { serve(Wire::new(stream)?, &arrivals, manner).await });
+                let (arrivals, tls) = (arrivals.clone(), tls.clone());
+                tokio::spawn(async move {
+                    stream.set_nodelay(true)?;
+                    match tls {
+                        Some(tls) => serve(Wire::new(tls.accept(stream).await?), &arrivals, manner).await,
+                        None => serve(Wire::new(stream), &arrivals, manner).await,
+                    }
+                });
             }
         });
         Ok(port)
@@ -107,7 +130,7 @@ pub fn closed_socket() -> anyhow::Result<TcpSocket> {
 }
 
 async fn serve(
-    mut wire: Wire,
+    mut wire: Wire<impl AsyncRead + AsyncWrite + Unpin>,
     arrivals: &Mutex<Arrivals>,
     Manner { status, delay, before_number }: Manner,
 ) -> anyhow::Result<()> {

@@ -4,25 +4,28 @@ use std::ops::Range;
 
 use anyhow::{Context, ensure};
 use tokio::{
-    io::{AsyncReadExt, AsyncWriteExt},
+    io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
     net::TcpStream,
 };
 
-pub struct Wire {
-    stream: TcpStream,
+pub struct Wire<S = TcpStream> {
+    stream: S,
     buffer: Vec<u8>,
     /// The body of the message that was read last.
     body: Range<usize>,
 }
 
 impl Wire {
-    pub fn new(stream: TcpStream) -> anyhow::Result<Self> {
-        stream.set_nodelay(true)?;
-        Ok(Self { stream, buffer: Vec::with_capacity(4096), body: 0..0 })
-    }
-
     pub async fn connect(port: u16) -> anyhow::Result<Self> {
-        Self::new(TcpStream::connect(("127.0.0.1", port)).await?)
+        let stream = TcpStream::connect(("127.0.0.1", port)).await?;
+        stream.set_nodelay(true)?;
+        Ok(Self::new(stream))
+    }
+}
+
+impl<S: AsyncRead + AsyncWrite + Unpin> Wire<S> {
+    pub fn new(stream: S) -> Self {
+        Self { stream, buffer: Vec::with_capacity(4096), body: 0..0 }
     }
 
     pub async fn write(&mut self, message: &[u8]) -> anyhow::Result<()> {

@@ -15,7 +15,6 @@ use crate::{
 };
 
 const CUSTOMERS: usize = 10_000;
-const MANY_USERS: usize = 100_000;
 /// The size of the Redis that `relayer up` starts.
 const MAX_MEMORY: &str = "1gb";
 
@@ -34,9 +33,9 @@ pub async fn run(options: &Options) -> anyhow::Result<()> {
     );
     let (mut healthy, mut refusing, mut hanging) = (Vec::new(), Vec::new(), Vec::new());
     for _ in 0..options.rounds {
-        healthy.push(round(events, Tenth::Answers).await?);
-        refusing.push(round(events, Tenth::Refuses).await?);
-        hanging.push(round(events, Tenth::Hangs).await?);
+        healthy.push(round(events, CUSTOMERS, Tenth::Answers).await?);
+        refusing.push(round(events, CUSTOMERS, Tenth::Refuses).await?);
+        hanging.push(round(events, CUSTOMERS, Tenth::Hangs).await?);
     }
     let healthy = print_rounds("none is dead", &healthy);
     let (refusing, hanging) = (print_rounds("a tenth refuses", &refusing), print_rounds("a tenth hangs", &hanging));
@@ -51,12 +50,12 @@ async fn sign_up(deployment: &Deployment, count: usize) -> anyhow::Result<()> {
     send_each(deployment.port, (0..count).map(|number| post(&format!("/users/c{number}/tokens"), ADMIN, ""))).await
 }
 
-async fn round(events: usize, tenth: Tenth) -> anyhow::Result<Round> {
+async fn round(events: usize, customers: usize, tenth: Tenth) -> anyhow::Result<Round> {
     let (deployment, manner) =
         (shared_deployment(MAX_MEMORY, true).await?, Manner { before_number: b"\"", ..Manner::PROMPT });
     let (mut sink, mut sink_of_tenth) = (Sink::with(events, manner)?, Sink::with(events, manner)?);
     let (mut ports, mut closed, mut silent) = (Vec::new(), Vec::new(), Vec::new());
-    for number in 0..CUSTOMERS {
+    for number in 0..customers {
         let socket = closed_socket()?;
         ports.push(socket.local_addr()?.port());
         match tenth {
@@ -66,7 +65,7 @@ async fn round(events: usize, tenth: Tenth) -> anyhow::Result<Round> {
             Tenth::Hangs => silent.push(socket.listen(128)?),
         }
     }
-    sign_up(&deployment, CUSTOMERS).await?;
+    sign_up(&deployment, customers).await?;
     let channel = |(number, port)| {
         let (topic, owner, url) =
             (format!("customers/c{number}/#"), format!("c{number}"), format!("http://127.0.0.1:{port}/"));
@@ -79,26 +78,21 @@ async fn round(events: usize, tenth: Tenth) -> anyhow::Result<Round> {
         let body = format!(r#"{{"topic":"customers/c{number}/paid","event":{{"data":"{:#<BODY_BYTES$}"}}}}"#, "");
         Request::json_with("/pub", ADMIN, &body)
     };
-    let (requests, healthy_events) = ((0..CUSTOMERS).map(publish).collect::<Vec<_>>(), events / 10 * 9);
+    let (requests, healthy_events) = ((0..customers).map(publish).collect::<Vec<_>>(), events / 10 * 9);
     let (before, start) = (deployment.used()?, Instant::now());
     send_mixed(deployment.port, &requests, CONNECTIONS, events).await?;
     sink.has(healthy_events, 1).await?;
     Round::since(start, healthy_events, &before, &deployment)
 }
 
-pub async fn beside_many_users(options: &Options) -> anyhow::Result<()> {
-    println!("\n{} POSTs of 1 KiB from one user, accepted and delivered", options.requests);
-    let deployments = [shared_deployment(MAX_MEMORY, false).await?, shared_deployment(MAX_MEMORY, false).await?];
-    sign_up(&deployments[1], MANY_USERS).await?;
-    let mut rounds = [Vec::new(), Vec::new()];
-    for _ in 0..options.rounds {
-        for (deployment, rounds) in deployments.iter().zip(&mut rounds) {
-            let sink = Sink::start(options.requests)?;
-            let request = Request::relay(sink.port, NOISY, BODY_BYTES);
-            rounds.push(mixed_round(deployment, &sink, &[request], CONNECTIONS).await?);
-        }
-    }
-    let (few, many) = (print_rounds("with three users", &rounds[0]), print_rounds("beside 100,000 more", &rounds[1]));
-    println!("  many / few: {:.2}", many / few);
-    Ok(())
+/// `events` deliveries to this many customers, whose endpoints all answer.
+pub async fn all_healthy(events: usize, customers: usize) -> anyhow::Result<Round> {
+    Ok(Round { operations: events, ..round(events, customers, Tenth::Answers).await? })
+}
+
+/// One user's relays, beside this many other users.
+pub async fn beside_users(jobs: usize, users: usize) -> anyhow::Result<Round> {
+    let (deployment, sink) = (shared_deployment(MAX_MEMORY, false).await?, Sink::start(jobs)?);
+    sign_up(&deployment, users).await?;
+    mixed_round(&deployment, &sink, &[Request::relay(sink.port, NOISY, BODY_BYTES)], CONNECTIONS).await
 }

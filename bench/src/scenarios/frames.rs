@@ -61,11 +61,9 @@ pub async fn run(options: &Options) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// The players set the rate, so a build's speed shows in this: the microseconds of CPU that a frame takes.
-pub async fn cpu_per_frame() -> anyhow::Result<f64> {
+pub async fn on_one_listener() -> anyhow::Result<Round> {
     let (protocol, deployment, ports) = contender(1).await?;
-    let (round, _) = play(protocol, &deployment, ports).await?;
-    Ok(round.used.iter().map(|(_, used)| used.cpu_seconds).sum::<f64>() * 1e6 / round.operations as f64)
+    Ok(play(protocol, &deployment, ports).await?.0)
 }
 
 fn over_rounds(delays: &[Samples], percent: usize) -> Samples {

@@ -2,7 +2,10 @@
 
 use std::time::Instant;
 
-use super::relay::{BODY_BYTES, CONNECTIONS, mixed_round};
+use super::{
+    relay::{BODY_BYTES, CONNECTIONS, mixed_round},
+    webhooks::{SIGNED_WITH_RETRIES, SIGNING_SECRET},
+};
 use crate::{
     Options,
     deployment::Deployment,
@@ -12,14 +15,13 @@ use crate::{
 };
 
 const BATCH_SIZE: usize = 100;
-const SIGNING_SECRET: &str = "whsec_YmVuY2htYXJrcy1vbmx5LXNlY3JldC0zMmJ5dGVz";
 /// No job of the accepting rounds is delivered, so this port is never called.
 const UNUSED_PORT: u16 = 1;
 
 pub async fn run(options: &Options) -> anyhow::Result<()> {
     let count = options.requests;
     println!("\n{count} signed POSTs of 1 KiB with three retries, accepted and delivered");
-    let signed = |port| Request::relay(port, "x-relayer-sign: true\r\nx-relayer-retry: 12s,2m,30m\r\n", BODY_BYTES);
+    let signed = |port| Request::relay(port, SIGNED_WITH_RETRIES, BODY_BYTES);
     let (mut relays, mut publishes) = (Vec::new(), Vec::new());
     for _ in 0..options.rounds {
         relays.push(delivered(count, signed).await?);

@@ -16,28 +16,32 @@ use crate::{
     wire::Wire,
 };
 
-const EVENTS_PER_JOB: usize = 3;
+pub const EVENTS_PER_JOB: usize = 3;
 const JOBS_TO_SEARCH: usize = 1_000_000;
 const JOBS_AT_ONCE: usize = 100_000;
 
-struct WithHistory {
-    relayer: Deployment,
+pub struct WithHistory {
+    pub relayer: Deployment,
     database: Database,
 }
 
 impl WithHistory {
-    async fn start() -> anyhow::Result<Self> {
+    pub async fn start(flags: &[&str]) -> anyhow::Result<Self> {
         let mut stores = Deployment::empty()?.with_redis().await?;
         let url = stores.add_mongo().await?;
-        let relayer = stores.with_relayer(&["--mongo-url", &url]).await?;
+        let relayer = stores.with_relayer(&[flags, &["--mongo-url", &url]].concat()).await?;
         Ok(Self { relayer, database: Client::with_uri_str(url).await?.database("relayer") })
     }
 
-    async fn written(&self, jobs: usize) -> anyhow::Result<()> {
-        let (states, asked) = (self.database.collection::<Document>("states"), Instant::now());
-        while states.estimated_document_count().await? < (jobs * EVENTS_PER_JOB) as u64 {
+    pub async fn count_events(&self) -> anyhow::Result<usize> {
+        Ok(self.database.collection::<Document>("states").estimated_document_count().await? as usize)
+    }
+
+    pub async fn written(&self, jobs: usize) -> anyhow::Result<()> {
+        let asked = Instant::now();
+        while self.count_events().await? < jobs * EVENTS_PER_JOB {
             ensure!(asked.elapsed() < Duration::from_secs(600), "the history is not whole");
-            tokio::time::sleep(Duration::from_millis(100)).await;
+            tokio::time::sleep(Duration::from_millis(50)).await;
         }
         Ok(())
     }
@@ -50,7 +54,7 @@ pub async fn run(options: &Options) -> anyhow::Result<()> {
         let sink = Sink::start(options.requests)?;
         off.push(round(&Deployment::relayer(&[]).await?, &sink, CONNECTIONS, BODY_BYTES).await?);
 
-        let (sink, system) = (Sink::start(options.requests)?, WithHistory::start().await?);
+        let (sink, system) = (Sink::start(options.requests)?, WithHistory::start(&[]).await?);
         let before = system.relayer.used()?;
         let mut relayed = round(&system.relayer, &sink, CONNECTIONS, BODY_BYTES).await?;
         let delivered_at = Instant::now();
@@ -74,7 +78,7 @@ pub async fn run(options: &Options) -> anyhow::Result<()> {
 
 /// From the first request until MongoDB has every event.
 pub async fn until_written(jobs: usize) -> anyhow::Result<Round> {
-    let (sink, system) = (Sink::start(jobs)?, WithHistory::start().await?);
+    let (sink, system) = (Sink::start(jobs)?, WithHistory::start(&[]).await?);
     let (before, start) = (system.relayer.used()?, Instant::now());
     round(&system.relayer, &sink, CONNECTIONS, BODY_BYTES).await?;
     system.written(jobs).await?;
@@ -83,7 +87,7 @@ pub async fn until_written(jobs: usize) -> anyhow::Result<Round> {
 
 /// The job that is searched for is the oldest, so a scan must pass all others.
 pub async fn search() -> anyhow::Result<()> {
-    let (system, sink) = (WithHistory::start().await?, Sink::start(JOBS_TO_SEARCH)?);
+    let (system, sink) = (WithHistory::start(&[]).await?, Sink::start(JOBS_TO_SEARCH)?);
     let labels = "x-relayer-host: http://127.0.0.1:1\r\nx-relayer-lane: old\r\nx-relayer-name: order\r\nx-relayer-traceid: t1\r\nx-relayer-topic: old\r\n";
     send_each(system.relayer.port, [post("/orders/4711", labels, "")].into_iter()).await?;
     system.written(1).await?;

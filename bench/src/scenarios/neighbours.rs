@@ -208,7 +208,8 @@ fn add_target(targets: &mut JoinSet<()>, body_bytes: Option<usize>) -> anyhow::R
         let mut connections = JoinSet::new();
         while let Ok((stream, _)) = socket.accept().await {
             connections.spawn(async move {
-                let mut wire = Wire::new(stream)?;
+                stream.set_nodelay(true)?;
+                let mut wire = Wire::new(stream);
                 while wire.read().await.is_ok() {
                     wire.write(answer.as_bytes()).await?;
                 }

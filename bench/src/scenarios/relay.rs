@@ -12,6 +12,7 @@ pub const CONNECTIONS: usize = 64;
 pub const BODY_BYTES: usize = 1024;
 const WARM_UP: usize = 5000;
 const LANES: usize = 1000;
+pub const TARGETS: usize = 1000;
 const SECONDS_AT_HALF_RATE: f64 = 8.0;
 
 pub async fn run(options: &Options) -> anyhow::Result<()> {
@@ -19,7 +20,7 @@ pub async fn run(options: &Options) -> anyhow::Result<()> {
     println!(
         "\n{count} POSTs of 1 KiB on {CONNECTIONS} connections, accepted and delivered; a quarter as many for BullMQ"
     );
-    let mut rounds: [Vec<Round>; 5] = Default::default();
+    let mut rounds: [Vec<Round>; 6] = Default::default();
     for _ in 0..options.rounds {
         let sink = Sink::start(count)?;
         rounds[0].push(round(&Deployment::nginx(sink.port).await?, &sink, CONNECTIONS, BODY_BYTES).await?);
@@ -30,12 +31,16 @@ pub async fn run(options: &Options) -> anyhow::Result<()> {
         drop(bullmq);
         rounds[2].push(round(&Deployment::relayer(&[]).await?, &Sink::start(count)?, CONNECTIONS, BODY_BYTES).await?);
         rounds[3].push(over_lanes(count).await?);
-        rounds[4].push(with_result_and_callback(count).await?);
+        rounds[4].push(over_targets(count, TARGETS).await?);
+        rounds[5].push(with_result_and_callback(count).await?);
     }
-    let names = ["nginx proxy_pass", "BullMQ", "Relayer", "over 1,000 lanes", "with BODY and a callback"];
-    let [nginx, bullmq, relayer, lanes, kept] = std::array::from_fn(|index| print_rounds(names[index], &rounds[index]));
+    let names =
+        ["nginx proxy_pass", "BullMQ", "Relayer", "over 1,000 lanes", "over 1,000 targets", "with BODY and a callback"];
+    let [nginx, bullmq, relayer, lanes, targets, kept] =
+        std::array::from_fn(|index| print_rounds(names[index], &rounds[index]));
     println!("  Relayer / nginx: {:.2}; Relayer / BullMQ: {:.1}", relayer / nginx, relayer / bullmq);
-    println!("  1,000 lanes / one: {:.2}; with BODY and a callback / one way: {:.2}", lanes / relayer, kept / relayer);
+    println!("  1,000 lanes / one: {:.2}; 1,000 targets / one: {:.2}", lanes / relayer, targets / relayer);
+    println!("  with BODY and a callback / one way: {:.2}", kept / relayer);
 
     println!("\nTime to accept, each at half of its own rate above, whatever came of earlier requests");
     let (mut of_bullmq, mut of_relayer) = (Vec::new(), Vec::new());
@@ -80,6 +85,12 @@ pub async fn over_lanes(count: usize) -> anyhow::Result<Round> {
     mixed_round(&Deployment::relayer(&[]).await?, &sink, &Vec::from_iter((0..LANES).map(in_lane)), CONNECTIONS).await
 }
 
+pub async fn over_targets(count: usize, targets: usize) -> anyhow::Result<Round> {
+    let mut sink = Sink::start(count)?;
+    let requests = sink.add_targets(targets, "", BODY_BYTES)?;
+    mixed_round(&Deployment::relayer(&[]).await?, &sink, &requests, CONNECTIONS).await
+}
+
 pub async fn with_result_and_callback(count: usize) -> anyhow::Result<Round> {
     let (sink, callbacks) =
         (Sink::start(count)?, Sink::with(count, Manner { before_number: br#""body":""#, ..Manner::PROMPT })?);
@@ -98,7 +109,7 @@ async fn times_to_accept(deployment: Deployment, rate: f64) -> anyhow::Result<Sa
     for seconds in [SECONDS_AT_HALF_RATE / 4.0, SECONDS_AT_HALF_RATE] {
         let count = (rate * seconds) as usize;
         let sink = Sink::start(count)?;
-        delays = send_at_rate(deployment.port, &Request::relay(sink.port, "", BODY_BYTES), rate, count).await?;
+        delays = send_at_rate(deployment.port, &[Request::relay(sink.port, "", BODY_BYTES)], rate, count).await?;
         sink.has_all(1).await?;
     }
     Ok(delays.into_iter().collect())

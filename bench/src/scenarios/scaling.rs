@@ -51,8 +51,7 @@ fn busiest_share(round: &Round) -> f64 {
 
 pub async fn on_cluster(count: usize) -> anyhow::Result<Round> {
     let mut sink = Sink::start(count)?;
-    let requests = (0..TARGETS).map(|_| Ok(Request::relay(sink.add_port()?, "", BODY_BYTES)));
-    let requests = requests.collect::<anyhow::Result<Vec<_>>>()?;
+    let requests = sink.add_targets(TARGETS, "", BODY_BYTES)?;
     let deployment = Deployment::empty()?.with_cluster().await?.with_relayer(&[]).await?;
     mixed_round(&deployment, &sink, &requests, CONNECTIONS).await
 }
