@@ -28,3 +28,9 @@ done
 # 211, 231 and 241: no script uses all that its includes define.
 luacheck --quiet --no-color --max-line-length 140 --std lua51 --read-globals redis struct cmsgpack KEYS --globals ARGV \
   --ignore 211 231 241 -- "$joined"
+
+# The build leaves out what a script never mentions. That must leave nothing undefined.
+cd ../..
+rustc --edition 2024 build.rs -o "$joined/build"
+OUT_DIR=$joined/built "$joined/build" >/dev/null
+luacheck --quiet --no-color --std lua51 --read-globals redis struct cmsgpack KEYS --globals ARGV --only 0 1 -- "$joined/built"
