@@ -104,6 +104,55 @@ async fn users_see_their_own_and_every_query_reads_little_more_than_its_page() {
 }
 
 #[tokio::test]
+async fn owners_and_topics_on_either_side_of_the_default_are_listed_and_erased() {
+    let (mongo, url) = (Mongo::start().await, closed_url());
+    let user = |name| format!("[[users]]\nname = '{name}'\ntoken = '{name}'\nrelay = true\n");
+    let config = File::with(format!("token = 'admin'\n{}{}", user("abe"), user("zoe")));
+    let system = mongo.system(&["--config", config.path()], &["--allow-target", "127.0.0.1"]).await;
+    let (admin, mut jobs) = (system.api.with_token("admin"), Vec::new());
+    for owner in ["abe", "admin", "zoe"] {
+        for topic in ["billing", "undefined", "visits"] {
+            let policies = [("x-relayer-topic", if topic == "undefined" { "" } else { topic })];
+            let id = system.api.with_token(owner).relay(&url, &policies).await;
+            admin.history(&id, 3).await;
+            jobs.push((owner, topic, id));
+        }
+    }
+    for owner in ["", "abe", "admin", "zoe"] {
+        for topic in ["", "billing", "undefined", "visits"] {
+            let matching = jobs.iter().rev().filter(|job| ["", job.0].contains(&owner) && ["", job.1].contains(&topic));
+            let expected = Vec::from_iter(matching.flat_map(|job| [job.2.as_str(); 3])).join(" ");
+            assert_eq!(
+                column(&search(&admin, &format!("owner={owner}&topic={topic}")).await, "id"),
+                expected,
+                "{owner} {topic}"
+            );
+        }
+    }
+
+    admin.post("/erase", json!({"topic": "visits"})).await.ok();
+    assert_eq!(search(&admin, "").await.len(), 18);
+    admin.post("/erase", json!({"topic": "+"})).await.ok();
+    assert_eq!(search(&admin, "").await.len(), 0);
+}
+
+#[tokio::test]
+async fn the_indexes_of_the_first_release_are_replaced() {
+    let mongo = Mongo::start().await;
+    let states = mongo.database("relayer").await.collection::<Document>("states");
+    for fields in [&[][..], &["owner"], &["topic"], &["owner", "topic"]] {
+        let keys =
+            fields.iter().chain(&["state", "_id"]).map(|field| ((*field).to_owned(), 1.into())).collect::<Document>();
+        states.create_index(mongodb::IndexModel::builder().keys(keys).build()).await.unwrap();
+    }
+    let old = states.list_index_names().await.unwrap();
+    let System { api, .. } = &mongo.system(&[], &[]).await;
+    api.history(&api.relay(&closed_url(), &[]).await, 3).await;
+    let new = states.list_index_names().await.unwrap();
+    assert_eq!(Vec::from_iter(old.iter().filter(|name| new.contains(name))), ["_id_"]);
+}
+
+#[tokio::test]
 async fn the_command_prints_a_timeline_a_table_or_json() {
     let mongo = Mongo::start().await;
     let System { api, .. } = &mongo.system(&[], &[]).await;

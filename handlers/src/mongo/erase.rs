@@ -1,7 +1,7 @@
 //! Deletes the history of an owner or of some topics.
 
 use mongodb::bson::{Document, doc};
-use relayer_shared::model::{erasure::Scope, pubsub::TopicFilter};
+use relayer_shared::model::{erasure::Scope, pubsub::TopicFilter, view::NO_TOPIC};
 
 use super::{Database, HistoryError, search::escaped};
 
@@ -12,9 +12,19 @@ impl Database {
             Scope::Owner(owner) => doc! {"owner": owner},
             Scope::Topics(filter) => doc! {"topic": {"$regex": pattern(filter)}},
         };
+        // Each half of the topic index is used only by a query that keeps to its side of the default topic.
+        let parts = match scope {
+            Scope::Owner(_) => vec![filter.clone()],
+            Scope::Topics(topics) => {
+                let halves = ["$lt", "$gt"].map(|side| doc! {"topic": {"$regex": pattern(topics), side: NO_TOPIC}});
+                halves.into_iter().chain(topics.matches(NO_TOPIC).then(|| doc! {"topic": NO_TOPIC})).collect()
+            }
+        };
         let delete = async {
-            let collections = self.collections().await?;
-            let states = collections.states.delete_many(filter.clone()).await?.deleted_count;
+            let (collections, mut states) = (self.collections().await?, 0);
+            for part in parts {
+                states += collections.states.delete_many(part).await?.deleted_count;
+            }
             mongodb::error::Result::Ok(states + collections.errors.delete_many(filter).await?.deleted_count)
         };
         delete.await.map(|count| count as usize).map_err(|error| HistoryError::Unavailable(error.kind.to_string()))

@@ -4,9 +4,12 @@ use mongodb::{
     Collection, IndexModel,
     bson::{Document, RawDocumentBuf, doc},
     error::{ErrorKind, Result},
-    options::IndexOptions,
+    options::{Hint, IndexOptions},
 };
-use relayer_shared::codec::units::Millis;
+use relayer_shared::{
+    codec::units::Millis,
+    model::{user::ADMIN, view::NO_TOPIC},
+};
 
 use super::{FORMAT_FIELD, TAGS_FIELD, database::Collections};
 use crate::settings::Lifetime;
@@ -23,8 +26,9 @@ const MAX_TTL: u64 = i32::MAX as u64;
 pub const TARGET_FIELD: &str = "task.target";
 pub const STATUS_FIELD: &str = "result.statusCode";
 pub const FIRST_BAD_STATUS: i32 = 300;
-/// Format 1's index for listings with no owner and no topic. The wide index starts with the same fields.
-const REPLACED_INDEX: &str = "state_1__id_1";
+/// Format 1's indexes for listings. The wide index and those of [`Listing`] take their place.
+const REPLACED_INDEXES: [&str; 4] =
+    ["state_1__id_1", "owner_1_state_1__id_1", "topic_1_state_1__id_1", "owner_1_topic_1_state_1__id_1"];
 
 pub fn by_job() -> Document {
     doc! {"id": 1, "seq": 1}
@@ -67,25 +71,58 @@ fn only_where(condition: Document, keys: Document) -> IndexModel {
     IndexModel::builder().keys(keys).options(options.build()).build()
 }
 
-/// The index for a listing with these filters. Every such index includes `state`. A listing with no state filter merges
+/// The indexes for listing one owner's or one topic's events. Each includes `state`. A listing with no state filter merges
 /// one scan for each state, which saves a further index for each combination of filters.
-pub fn for_listing(by_owner: bool, by_topic: bool) -> Document {
-    if !by_owner && !by_topic {
-        return wide();
+///
+/// Every index makes a write dearer, and these tell nothing about the events that have the default owner or topic. So
+/// they leave those events out. MongoDB has no partial index for "not equal", so each has two halves: one for the
+/// values below the default, and one for those above it.
+#[derive(Clone, Copy)]
+pub enum Listing {
+    Owner,
+    Topic,
+    OwnerAndTopic,
+}
+
+impl Listing {
+    /// The last of the fields is the one whose default value is left out.
+    fn fields_and_default(self) -> (&'static [&'static str], &'static str) {
+        match self {
+            Self::Owner => (&["owner"], ADMIN),
+            Self::Topic => (&["topic"], NO_TOPIC),
+            Self::OwnerAndTopic => (&["owner", "topic"], NO_TOPIC),
+        }
     }
-    let fields = [("owner", by_owner), ("topic", by_topic), ("state", true), ("_id", true)];
-    fields.into_iter().filter(|(_, is_used)| *is_used).map(|(field, _)| (field.to_owned(), 1.into())).collect()
+
+    fn name_of_half(self, is_below: bool) -> String {
+        let (fields, default) = self.fields_and_default();
+        format!("{}_{}_{default}", fields.join("_"), if is_below { "below" } else { "above" })
+    }
+
+    /// The half that has this owner, or this topic if the index has topics.
+    pub fn half_with(self, value: &str) -> Hint {
+        Hint::Name(self.name_of_half(value < self.fields_and_default().1))
+    }
+
+    fn halves(self) -> [IndexModel; 2] {
+        let (fields, default) = self.fields_and_default();
+        [(true, "$lt"), (false, "$gt")].map(|(is_below, operator)| {
+            let keys = fields.iter().chain(&["state", "_id"]).map(|field| ((*field).to_owned(), 1.into()));
+            let mut index = only_where(doc! {fields[fields.len() - 1]: {operator: default}}, keys.collect());
+            index.options.get_or_insert_default().name = Some(self.name_of_half(is_below));
+            index
+        })
+    }
 }
 
 /// Creates the indexes for queries. Returns whether a collection had none, as happens after it was dropped.
 pub async fn ensure(Collections { states, errors }: &Collections) -> Result<bool> {
     let names = states.list_index_names().await.unwrap_or_default();
     let were_there = names.len() > 1 && errors.list_index_names().await.is_ok_and(|names| names.len() > 1);
-    let listings =
-        [(false, false), (false, true), (true, false), (true, true)].map(|(owner, topic)| for_listing(owner, topic));
-    let complete = listings.into_iter().chain([by_job()]).map(|keys| IndexModel::builder().keys(keys).build());
+    let listings = [Listing::Owner, Listing::Topic, Listing::OwnerAndTopic].into_iter().flat_map(Listing::halves);
+    let complete = [wide(), by_job()].map(|keys| IndexModel::builder().keys(keys).build());
     states
-        .create_indexes(complete.chain([
+        .create_indexes(listings.chain(complete).chain([
             only_where_present("name", by_name()),
             only_where(doc! {STATUS_FIELD: {"$gte": FIRST_BAD_STATUS}}, by_bad_status()),
             only_where_present("traceID", by_trace()),
@@ -94,8 +131,8 @@ pub async fn ensure(Collections { states, errors }: &Collections) -> Result<bool
         ]))
         .await?;
     errors.create_index(IndexModel::builder().keys(by_job()).build()).await?;
-    if names.iter().any(|name| name == REPLACED_INDEX) {
-        drop_index(states, REPLACED_INDEX.to_owned()).await?;
+    for name in names.into_iter().filter(|name| REPLACED_INDEXES.contains(&&**name)) {
+        drop_index(states, name).await?;
     }
     Ok(!were_there)
 }

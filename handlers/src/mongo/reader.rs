@@ -52,7 +52,7 @@ impl Page {
 
 pub(super) struct Query {
     pub filter: Document,
-    pub index: Document,
+    pub index: Hint,
     /// The field that orders the results and makes the cursor, and its direction.
     pub order: (&'static str, i32),
 }
@@ -66,8 +66,9 @@ pub(super) async fn in_time<T>(query: impl Future<Output = mongodb::error::Resul
 /// Whether a query names an index that is not there. That happens after the collection was dropped, or after an upgrade,
 /// until a consumer has made the indexes.
 pub(super) fn lacks_index(error: &mongodb::error::Error) -> bool {
-    const NO_SUCH_INDEX: i32 = 2;
-    matches!(&*error.kind, ErrorKind::Command(refusal) if refusal.code == NO_SUCH_INDEX)
+    // MongoDB has no code of its own for a hint that names a missing index.
+    const BAD_VALUE: i32 = 2;
+    matches!(&*error.kind, ErrorKind::Command(refusal) if refusal.code == BAD_VALUE)
 }
 
 impl Database {
@@ -82,13 +83,13 @@ impl Database {
         let after: i64 = cursor.map_or(Ok(-1), str::parse).map_err(|_| HistoryError::BadCursor)?;
         let mut filter = doc! {"id": id.to_string(), "seq": {"$gt": after}};
         filter.extend(owner.map(|owner| ("owner".to_owned(), owner.into())));
-        self.page(Query { filter, index: indexes::by_job(), order: ("seq", 1) }, limit).await
+        self.page(Query { filter, index: Hint::Keys(indexes::by_job()), order: ("seq", 1) }, limit).await
     }
 
     /// The job that was queued last with this name.
     pub async fn latest_named(&self, owner: &str, name: &str) -> Result<Option<Id>, HistoryError> {
         let filter = doc! {"owner": owner, "name": name, "state": EventKind::Pending.name()};
-        let page = self.page(Query { filter, index: indexes::by_name(), order: ("_id", -1) }, 1).await?;
+        let page = self.page(Query { filter, index: Hint::Keys(indexes::by_name()), order: ("_id", -1) }, 1).await?;
         Ok(page.events.first().and_then(|event| event["id"].as_str()?.parse().ok()))
     }
 
@@ -115,7 +116,7 @@ impl Database {
         }
         let states: Vec<_> = states.iter().map(|state| state.name()).collect();
         let filter = doc! {"owner": owner, "state": {"$in": states}, "_id": range, "$and": conditions};
-        let index = if ids.is_empty() { indexes::by_tag() } else { indexes::by_job() };
+        let index = Hint::Keys(if ids.is_empty() { indexes::by_tag() } else { indexes::by_job() });
         self.page(Query { filter, index, order: ("_id", -1) }, limit).await
     }
 
@@ -137,7 +138,7 @@ impl Database {
                 .batch_size(DOCUMENTS_PER_CALL.min(limit + 1) as u32)
                 .max_time(QUERY_TIMEOUT)
         };
-        let mut found = match find().hint(Hint::Keys(index)).await {
+        let mut found = match find().hint(index).await {
             Err(error) if lacks_index(&error) => find().await?,
             found => found?,
         };

@@ -8,11 +8,11 @@ use mongodb::{
     error::Result,
     options::Hint,
 };
-use relayer_shared::model::{event::EventKind, id::Id, lane::Lane, search::Search};
+use relayer_shared::model::{event::EventKind, id::Id, lane::Lane, search::Search, user::ADMIN, view::NO_TOPIC};
 
 use super::{
     Database, HistoryError, Page, document_id,
-    indexes::{self, FIRST_BAD_STATUS, STATUS_FIELD, TARGET_FIELD},
+    indexes::{self, FIRST_BAD_STATUS, Listing, STATUS_FIELD, TARGET_FIELD},
     reader::{QUERY_TIMEOUT, Query, in_time, lacks_index},
 };
 
@@ -56,12 +56,29 @@ impl Filter<'_> {
         EventKind::STATES.iter().filter(is_wanted).map(|state| state.name()).collect()
     }
 
+    /// The owner and the topic, each only if an index for listings has it in order.
+    fn indexed_names(&self) -> (Option<&str>, Option<&str>) {
+        let topic = self.topic.filter(|topic| *topic != NO_TOPIC);
+        (self.owner.filter(|owner| *owner != ADMIN || topic.is_some()), topic)
+    }
+
+    /// The index that has only the wanted owner's or topic's events in a range, if there is one.
+    fn narrow_index(&self) -> Option<Hint> {
+        Some(match self.indexed_names() {
+            (None, None) => return None,
+            (Some(owner), None) => Listing::Owner.half_with(owner),
+            (None, Some(topic)) => Listing::Topic.half_with(topic),
+            (Some(_), Some(topic)) => Listing::OwnerAndTopic.half_with(topic),
+        })
+    }
+
     /// The conditions that the indexes for listings have in order.
     fn listing_conditions(&self, cursor: Option<ObjectId>) -> Document {
         let end = document_id::first_at(self.until.map_or(i64::MAX, |until| until.saturating_add(1)));
         let range = doc! {"$gte": document_id::first_at(self.since.unwrap_or(0)), "$lt": cursor.map_or(end, |cursor| cursor.min(end))};
         let mut conditions = doc! {"state": {"$in": self.state_names()}, "_id": range};
-        for (field, value) in [("owner", self.owner), ("topic", self.topic)] {
+        let (owner, topic) = self.indexed_names();
+        for (field, value) in [("owner", owner), ("topic", topic)] {
             conditions.extend(value.map(|value| (field.to_owned(), value.into())));
         }
         conditions
@@ -74,7 +91,10 @@ impl Filter<'_> {
 
     fn other_conditions(&self) -> Document {
         let Search { url, trace_id, name, id_prefix, .. } = &self.search;
-        let conditions: [(_, Option<Bson>); 7] = [
+        let (indexed_owner, indexed_topic) = self.indexed_names();
+        let conditions: [(_, Option<Bson>); 9] = [
+            ("owner", self.owner.filter(|_| indexed_owner.is_none()).map(Bson::from)),
+            ("topic", self.topic.filter(|_| indexed_topic.is_none()).map(Bson::from)),
             ("lane", self.lane.map(|lane| lane.as_str().into())),
             ("event", self.event.map(|id| id.to_string().into())),
             ("traceID", trace_id.as_ref().map(Bson::from)),
@@ -126,11 +146,11 @@ impl Database {
         let query = |filter, index| Query { filter, index, order: ("_id", -1) };
         let (listing, others) = (wanted.listing_conditions(cursor), wanted.other_conditions());
         let filter: Document = listing.clone().into_iter().chain(others.clone()).collect();
-        let for_listing = indexes::for_listing(wanted.owner.is_some(), wanted.topic.is_some());
+        let for_listing = wanted.narrow_index().unwrap_or_else(|| Hint::Keys(indexes::wide()));
         if let Some(index) = wanted.selective_index() {
-            return Ok(query(filter, index));
+            return Ok(query(filter, Hint::Keys(index)));
         }
-        let is_narrowed = wanted.owner.is_some() || wanted.topic.is_some();
+        let is_narrowed = wanted.narrow_index().is_some();
         if others.is_empty() || is_narrowed && self.has_few(listing, for_listing.clone()).await? {
             return Ok(query(filter, for_listing));
         }
@@ -139,14 +159,14 @@ impl Database {
         let scans =
             wanted.state_names().into_iter().map(|state| self.scan(conditions.clone(), &index, state, limit + 1));
         match try_join_all(scans).await {
-            Ok(ids) => Ok(query(doc! {"_id": {"$in": ids.concat()}}, doc! {"_id": 1})),
+            Ok(ids) => Ok(query(doc! {"_id": {"$in": ids.concat()}}, Hint::Keys(doc! {"_id": 1}))),
             Err(error) if lacks_index(&error) => Ok(query(filter, for_listing)),
             Err(error) => Err(error),
         }
     }
 
-    async fn has_few(&self, conditions: Document, index: Document) -> Result<bool> {
-        let count = self.collections().await?.states.count_documents(conditions).hint(Hint::Keys(index));
+    async fn has_few(&self, conditions: Document, index: Hint) -> Result<bool> {
+        let count = self.collections().await?.states.count_documents(conditions).hint(index);
         match count.limit(MAX_DOCUMENTS_READ).max_time(QUERY_TIMEOUT).await {
             Err(error) if lacks_index(&error) => Ok(true),
             count => Ok(count? < MAX_DOCUMENTS_READ),

@@ -11,7 +11,7 @@ use relayer_shared::{
         job::Mode,
         pubsub::TopicFilter,
         signing::Keyring,
-        user::{account::TokenHash, profile::Profile},
+        user::{ADMIN, account::TokenHash, profile::Profile},
     },
     runtime::{secret::Secret, settings},
     store::{Store, UserList},
@@ -20,7 +20,6 @@ use relayer_shared::{
 use super::{account_users::AccountUsers, entry::UserEntry, user::User};
 use crate::Settings;
 
-pub const ADMIN: &str = "admin";
 pub const ANONYMOUS: &str = "anonymous";
 
 pub struct Users {

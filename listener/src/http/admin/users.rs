@@ -5,6 +5,7 @@ use std::sync::Arc;
 use http::{Method, StatusCode};
 use relayer_shared::{
     codec::moment,
+    model::user::ADMIN,
     model::{
         job::Mode,
         user::account::{Account, Token},
@@ -22,7 +23,7 @@ use super::{
     user_view::UserView,
 };
 use crate::{
-    auth::users::{ADMIN, ANONYMOUS},
+    auth::users::ANONYMOUS,
     http::{
         call::Call,
         endpoint::{

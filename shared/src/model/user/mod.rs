@@ -4,3 +4,6 @@ pub mod account;
 pub mod directory;
 pub mod permissions;
 pub mod profile;
+
+/// The user of `--token`, and of every caller in local mode.
+pub const ADMIN: &str = "admin";
