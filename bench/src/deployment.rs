@@ -16,6 +16,10 @@ use crate::{
     wire::Wire,
 };
 
+const MONGOD_FLAGS: &str = include_str!("../../cli/private_server/mongod_flags.txt");
+const MONGOD_FLAGS_OF_0_1: &str =
+    "--nounixsocket --quiet --wiredTigerCacheSizeGB 0.5 --setParameter diagnosticDataCollectionEnabled=false";
+
 /// The folder of another build, while `--baseline` measures that one.
 static OTHER_BUILD: Mutex<Option<PathBuf>> = Mutex::new(None);
 
@@ -75,17 +79,22 @@ impl Deployment {
         Ok(self)
     }
 
-    /// Starts a `mongod` with the settings that the build's `relayer up` gives its own, and returns its URL.
+    /// Starts a `mongod` with the settings that `relayer up` gives its own, and returns its URL. Another build gets those
+    /// of 0.1.0.
     pub async fn add_mongo(&mut self) -> anyhow::Result<String> {
         let port = free_port()?;
         let folder = format!("{}/{port}", self.folder()?);
         fs::create_dir(&folder)?;
-        let cache_gb = if self.is_other_build { "0.5" } else { "0.25" };
-        let usual = format!(
-            "--bind_ip 127.0.0.1 --nounixsocket --quiet --port {port} --wiredTigerCacheSizeGB {cache_gb} \
-             --setParameter diagnosticDataCollectionEnabled=false"
-        );
-        let flags = Vec::from_iter(usual.split(' ').chain(["--dbpath", &folder]));
+        let (usual, port_text) =
+            (if self.is_other_build { MONGOD_FLAGS_OF_0_1 } else { MONGOD_FLAGS }, port.to_string());
+        let flags = Vec::from_iter(usual.split_whitespace().chain([
+            "--bind_ip",
+            "127.0.0.1",
+            "--port",
+            &port_text,
+            "--dbpath",
+            &folder,
+        ]));
         self.servers.push(Server::spawn("mongod", "mongod", &flags)?);
         listening(port).await.map(|()| format!("mongodb://127.0.0.1:{port}"))
     }

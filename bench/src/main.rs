@@ -24,7 +24,8 @@ struct Options {
     /// Requests in one round
     #[arg(long, default_value = "100000")]
     requests: usize,
-    /// A folder with the binaries of another build. Each section then compares the two builds, and leaves out the peers
+    /// A folder with the binaries of another build. Each section then compares the two builds, and leaves out the peers.
+    /// The other build's MongoDB gets the flags of 0.1.0
     #[arg(long)]
     baseline: Option<std::path::PathBuf>,
     /// With --baseline: measure only the workloads whose name has this text

@@ -49,7 +49,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Wire<S> {
         Ok((&self.buffer[..line_end], &self.buffer[body]))
     }
 
-    /// Sends a request that must be answered 200, and returns the answer's body.
+    /// Sends a request that must be answered 20x, and returns the answer's body.
     pub async fn call(&mut self, request: &[u8]) -> anyhow::Result<&[u8]> {
         self.write(request).await?;
         let (line, body) = self.read().await?;

@@ -15,6 +15,11 @@ use super::{DataDir, Launch, PrivateServer, find_program};
 const TIMEOUT: Duration = Duration::from_secs(3);
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'-').remove(b'_');
 
+/// By default MongoDB takes half of the machine's memory, and writes diagnostic data every second. We give it a small
+/// cache, and let much of that be dirty. Job ids are random, so each one changes another page of their index, and with
+/// the default of 5% those pages would be written out again and again. The benchmark reads the same file.
+const FLAGS: &str = include_str!("mongod_flags.txt");
+
 pub fn is_installed() -> bool {
     find_program(&["mongod"]).is_some()
 }
@@ -25,10 +30,7 @@ pub async fn start(data: &DataDir) -> anyhow::Result<(PrivateServer, String)> {
     let (folder, socket) = data.for_server("mongo")?;
     let socket = socket.to_str().context("the data folder's path is not UTF-8")?;
     ensure!(!socket.contains(','), "mongod cannot listen in a --data-dir whose path has a comma");
-    // By default MongoDB takes half of the machine's memory, and writes diagnostic data every second.
-    let fixed =
-        "--nounixsocket --quiet --wiredTigerCacheSizeGB 0.5 --setParameter diagnosticDataCollectionEnabled=false";
-    let mut arguments: Vec<OsString> = fixed.split(' ').chain(["--bind_ip", socket]).map(Into::into).collect();
+    let mut arguments: Vec<OsString> = FLAGS.lines().chain(["--bind_ip", socket]).map(Into::into).collect();
     arguments.extend(["--dbpath".into(), folder.clone().into()]);
 
     let launch = Launch { name: "mongod", program, arguments, log: folder.join("log"), check_data: |_| Ok(()) };

@@ -48,6 +48,7 @@ async fn beside_throttled_lanes(count: usize) -> anyhow::Result<Round> {
 }
 
 /// `crowd`, `websocket`, `overflow` and `neighbours` measure memory or fairness, and so have no workload here.
+/// `fronts` and `customers` use features that 0.1.0 lacks, and `growth` and `search` take too long.
 #[rustfmt::skip]
 const WORKLOADS: &[Workload] = &[
     Workload { section: Scenario::Webhooks, name: "webhooks: µs a job, until written", cost: |count| micros_each(webhooks::until_written(count, TARGETS)) },
