@@ -135,7 +135,7 @@ pub struct Body<'a> {
 impl<'a> Body<'a> {
     pub fn new(bytes: &'a [u8], truncated: bool) -> Self {
         match str::from_utf8(bytes) {
-            Ok(text) if !is_mostly_escapes(bytes) => Self { body: text.into(), encoding: None, truncated },
+            Ok(text) if !has_many_escapes(bytes) => Self { body: text.into(), encoding: None, truncated },
             // If truncation split the last character, drop that character rather than treat the text as binary.
             Err(error) if truncated && error.error_len().is_none() => Self::new(&bytes[..error.valid_up_to()], true),
             _ => Self::base64(bytes, truncated),
@@ -149,7 +149,7 @@ impl<'a> Body<'a> {
 
 /// Whether a large body has so many control characters that it should be shown as base64. JSON escapes each of them
 /// with six bytes, so as text a large file of zeros would far exceed the memory that was reserved for it.
-fn is_mostly_escapes(bytes: &[u8]) -> bool {
+fn has_many_escapes(bytes: &[u8]) -> bool {
     let is_long_escape = |byte: &&u8| **byte < b' ' && !b"\t\n\r".contains(byte);
     bytes.len() > SMALL_BODY && bytes.iter().filter(is_long_escape).count() > bytes.len() / 10
 }

@@ -150,7 +150,9 @@ fn words(name: &str) -> impl Iterator<Item = &str> {
 }
 
 fn normalised_name(name: &str) -> String {
-    name.chars().filter(|c| c.is_alphanumeric()).map(|c| c.to_ascii_lowercase()).collect()
+    let mut normalised = name.to_ascii_lowercase();
+    normalised.retain(char::is_alphanumeric);
+    normalised
 }
 
 /// Masks the `user:password@` part of URLs. The user name is hidden too, because many services put their key there.

@@ -80,7 +80,8 @@ fn secrets_after_host(host_and_path: &str) -> Vec<Range<usize>> {
     let end_of_markers = |(host_end, markers): &(&str, &[&str])| {
         let is_marked = |at: &usize| markers.iter().zip(&segments[*at..]).all(|(marker, text)| fits(marker, text));
         let mut places = 0..segments.len().saturating_sub(markers.len());
-        host.ends_with(host_end).then(|| places.find(is_marked))?.map(|at| at + markers.len())
+        // The host is compared last, since few paths have a service's markers.
+        places.find(is_marked).filter(|_| host.ends_with(host_end)).map(|at| at + markers.len())
     };
     let first_secret = SERVICES.iter().filter_map(end_of_markers).min().unwrap_or(usize::MAX);
 
