@@ -17,7 +17,11 @@ use serde::Serialize;
 
 use super::info::Info;
 
-const MAX_READING_AGE: Duration = Duration::from_millis(50);
+/// We assume that nothing fills Redis faster than this. A reading is reused until the room that was left could be gone,
+/// within the bounds below. So a quiet system with room to spare does not wait for a reading before each call.
+const FASTEST_FILL_BYTES_PER_MS: u64 = 1 << 20;
+const MIN_READING_AGE: Duration = Duration::from_millis(50);
+const MAX_READING_AGE: Duration = Duration::from_millis(500);
 /// A reading is reused until the process has sent 1/64 of the room that was left for new work. The rest is a margin for
 /// other processes, and for data that takes more room in Redis than on the wire.
 const HEADROOM_DIVISOR: u64 = 64;
@@ -64,7 +68,8 @@ struct Reading {
 impl Reading {
     fn is_good_for(&self, traffic: u64) -> bool {
         let headroom = (self.limit / 4 * 3).saturating_sub(self.used);
-        self.taken_at.elapsed() < MAX_READING_AGE
+        let time_to_fill = Duration::from_millis(headroom / FASTEST_FILL_BYTES_PER_MS);
+        self.taken_at.elapsed() < time_to_fill.clamp(MIN_READING_AGE, MAX_READING_AGE)
             && traffic.saturating_sub(self.traffic_seen) < headroom / HEADROOM_DIVISOR
     }
 }
