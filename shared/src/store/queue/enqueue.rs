@@ -84,7 +84,8 @@ pub(super) struct JobRefusal {
     pub index: usize,
     #[serde(default)]
     pub is_key_reused: bool,
-    /// If this is absent and the key is not reused, the job's owner has too many schedules.
+    #[serde(default)]
+    pub has_too_many_schedules: bool,
     pub over_share: Option<OverShare>,
 }
 

@@ -70,8 +70,9 @@ impl GroupAnswer {
 impl Intake {
     pub fn start(store: Store) -> Self {
         let start_queue = |partition| {
-            let (sender, receiver) =
+            let (sender, mut receiver) =
                 batches::channel(|group: &Group| group.jobs().map(|(job, _)| job.rough_bytes()).sum());
+            receiver.yields_first = store.partitions().count > 1;
             tokio::spawn(send_batches(store.clone(), partition, receiver));
             sender
         };
@@ -143,8 +144,10 @@ fn answer(batch: Batch, EnqueueReply { refusals, mut notes, .. }: EnqueueReply, 
             Some(JobRefusal { index, is_key_reused: true, .. }) => {
                 GroupAnswer::refused(Refusal::KeyReused(group.indexes[index - first]))
             }
+            Some(JobRefusal { has_too_many_schedules: true, .. }) => GroupAnswer::refused(Refusal::TooManySchedules),
             Some(JobRefusal { over_share, .. }) => {
-                GroupAnswer::refused(over_share.map_or(Refusal::TooManySchedules, Refusal::OverShare))
+                let unexplained = || StoreError::Script("a job was refused for no known reason".to_owned()).into();
+                GroupAnswer::refused(over_share.map_or_else(unexplained, Refusal::OverShare))
             }
             None => GroupAnswer { accepted, refusal: failed.first().and(naming_error.clone()).map(Refusal::Store) },
         };

@@ -34,11 +34,14 @@ pub struct BatchSender<T, R>(mpsc::Sender<(T, Responder<R>)>);
 pub struct BatchReceiver<T, R> {
     receiver: mpsc::Receiver<(T, Responder<R>)>,
     bytes_of: fn(&T) -> usize,
+    /// Lets the other tasks that are ready add their items before a batch starts. That is for a queue that is often idle
+    /// although the process is busy, and whose batches would otherwise have only their first item.
+    pub yields_first: bool,
 }
 
 pub fn channel<T, R>(bytes_of: fn(&T) -> usize) -> (BatchSender<T, R>, BatchReceiver<T, R>) {
     let (sender, receiver) = mpsc::channel(MAX_WAITING);
-    (BatchSender(sender), BatchReceiver { receiver, bytes_of })
+    (BatchSender(sender), BatchReceiver { receiver, bytes_of, yields_first: false })
 }
 
 fn stopped<E>(_: E) -> StoreError {
@@ -64,6 +67,9 @@ impl<T, R> BatchReceiver<T, R> {
     /// Waits for one item, and adds those that are queued behind it.
     pub async fn next(&mut self) -> Option<Vec<(T, Responder<R>)>> {
         let first = self.receiver.recv().await?;
+        if self.yields_first {
+            tokio::task::yield_now().await;
+        }
         let mut bytes = (self.bytes_of)(&first.0);
         let mut batch = vec![first];
         while batch.len() < MAX_ITEMS

@@ -19,7 +19,7 @@ end
 
 local function is_schedule(conditions) return conditions.first_tick_ms and not conditions.is_key_only end
 
--- Returns a `Refusal` without its index if the job cannot be accepted, and marks a job that repeats an earlier one.
+-- Returns a `JobRefusal` without its index if the job cannot be accepted, and marks a job that repeats an earlier one.
 -- `group` has what the earlier jobs of its group will store.
 local function check_job(job, group, is_ample)
   local conditions = job.conditions or NO_CONDITIONS
@@ -38,7 +38,7 @@ local function check_job(job, group, is_ample)
   return not is_ample and share_refusal(job, conditions)
 end
 
--- The jobs from `first` to `last` are accepted together, or not at all. Returns a `Refusal` if they are not.
+-- The jobs from `first` to `last` are accepted together, or not at all. Returns a `JobRefusal` if they are not.
 local function check_group(jobs, first, last, is_ample)
   local group, refusal = { uses = {}, schedules = 0 }, nil
   for index = first, last do
