@@ -89,7 +89,7 @@ impl Scheduler {
         self.hand_back().await;
     }
 
-    /// Step 1, claim, and step 4, settle: starts a call to each partition that has something to settle or may claim.
+    /// Starts a call to each partition that has something to settle or may claim.
     fn start_calls(&mut self, may_claim: bool) {
         while let Some(joined) = self.deliveries.try_join_next() {
             self.queue_for_settling(joined);
@@ -124,7 +124,7 @@ impl Scheduler {
         }
     }
 
-    /// Step 2, deliver, and step 3, decide. Each job runs in a task of its own.
+    /// Delivers the job and decides what follows, in a task of its own.
     fn start_delivery(&mut self, mut claimed: ClaimedJob) {
         self.capacity.hold(&claimed);
         let (slots, worker) = (self.slots.clone(), self.worker.clone());

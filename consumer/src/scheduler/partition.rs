@@ -50,6 +50,8 @@ struct ClaimTimes {
     /// The last claim left ready jobs behind, so the next is due as soon as the consumer has more room.
     left_jobs_behind: bool,
     has_free_slots: bool,
+    /// The last claim that took jobs met a lane with limits.
+    met_limited_lane: bool,
 }
 
 impl PartitionState {
@@ -60,7 +62,13 @@ impl PartitionState {
             leases: Arc::new(Leases::new(partition)),
             settling: SettleQueue::new(now),
             phase: Phase::Idle,
-            claims: ClaimTimes { last: now, next: now, left_jobs_behind: false, has_free_slots: false },
+            claims: ClaimTimes {
+                last: now,
+                next: now,
+                left_jobs_behind: false,
+                has_free_slots: false,
+                met_limited_lane: false,
+            },
             unanswered: None,
         }
     }
@@ -79,7 +87,7 @@ impl PartitionState {
 
     /// When the next claim is due, or `None` while this partition cannot claim.
     pub fn next_claim(&self) -> Option<Instant> {
-        let ClaimTimes { last, next, left_jobs_behind, has_free_slots } = self.claims;
+        let ClaimTimes { last, next, left_jobs_behind, has_free_slots, .. } = self.claims;
         matches!(self.phase, Phase::Idle).then_some(if left_jobs_behind && has_free_slots { last } else { next })
     }
 
@@ -107,8 +115,9 @@ impl PartitionState {
             self.phase = Phase::Idle;
         }
         let has_new_batch = !self.is_busy() && self.settling.fill_batch(capacity);
-        if has_new_batch {
-            // Claim again now, because a lane may have been at its concurrency limit until these jobs ended.
+        if has_new_batch && self.claims.met_limited_lane {
+            // The lane may have been at its concurrency limit until these jobs ended. A wake-up would say so, but only
+            // after another round trip.
             self.claim_no_later_than(now);
         }
         has_new_batch
@@ -164,6 +173,9 @@ impl PartitionState {
         }
         let Some(claim) = result.claim else { return Vec::new() };
         self.claims.left_jobs_behind = claim.left_jobs_behind;
+        if !claim.jobs.is_empty() {
+            self.claims.met_limited_lane = claim.has_limited_lane;
+        }
         self.claim_no_later_than(now + claim.next_claim_in.unwrap_or(POLL_INTERVAL));
         claim.jobs
     }
