@@ -7,6 +7,7 @@ mod client;
 mod delivery;
 mod metrics;
 mod mqtt;
+mod role;
 mod scheduler;
 mod settings;
 

@@ -80,7 +80,7 @@ pub async fn run(
         }
         bridge
             .publisher
-            .publish_in_order(&messages, (Origin::Bridge, "$mqtt"), PUBLISH_TIMEOUT, &Default::default())
+            .publish_in_order(&messages, (Origin::Bridge, super::outgoing::OWNER), PUBLISH_TIMEOUT, &Default::default())
             .await?;
         for packet_id in batch.drain(..).filter_map(|(publish, _)| publish.packet_id) {
             client.send(client.version.publish_ack(packet_id)?);

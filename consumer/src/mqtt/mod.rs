@@ -19,12 +19,13 @@ use std::{sync::Arc, time::Duration};
 pub use entry::{BridgeEntry, Broker};
 use relayer_shared::{
     codec::units::Millis,
-    model::id::random_token,
     store::{Publisher, Store},
 };
 use tokio::time::{Instant, sleep};
 use tokio_retry::strategy::ExponentialBackoff;
 use tokio_util::sync::CancellationToken;
+
+use crate::role::Role;
 
 const MAX_BACKOFF: Duration = Duration::from_secs(2);
 const MAX_RENEWAL_INTERVAL: Duration = Duration::from_secs(1);
@@ -44,28 +45,16 @@ impl Bridge {
     }
 
     pub async fn run(self: Arc<Self>, stopping: CancellationToken) {
-        let (role, token) = (format!("mqtt:{}", self.broker.name), random_token());
-        let gap = (self.lease.duration() / 4).min(MAX_RENEWAL_INTERVAL);
-        let has_role = async || self.store.hold_role(&role, &token, self.lease).await.unwrap_or(false);
-        let compete_for_role = async {
+        let interval = (self.lease.duration() / 4).min(MAX_RENEWAL_INTERVAL);
+        let role = Role::new(&self.store, format!("mqtt:{}", self.broker.name), self.lease, interval);
+        let bridging = async {
             loop {
-                if has_role().await {
-                    let keep_role = async {
-                        while has_role().await {
-                            sleep(gap).await;
-                        }
-                    };
-                    tokio::select! {
-                        () = keep_role => {}
-                        () = self.stay_connected() => {}
-                    }
-                }
-                sleep(gap).await;
+                role.run_when_held(self.stay_connected()).await;
+                sleep(interval).await;
             }
         };
-        stopping.run_until_cancelled(compete_for_role).await;
-        // Give up the role now, so that another consumer need not wait for its lease to run out.
-        let _ = self.store.hold_role(&role, &token, Millis(0)).await;
+        stopping.run_until_cancelled(bridging).await;
+        role.give_up().await;
     }
 
     async fn report(&self, predicate: String) {

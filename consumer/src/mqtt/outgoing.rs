@@ -30,7 +30,7 @@ const MAX_ATTEMPTS: u32 = 3;
 /// How often to poll the channel, in case a wake-up message is lost.
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
 /// The owner and the topic of a bridge's channel. No real user can have this name.
-const OWNER: &str = "$mqtt";
+pub const OWNER: &str = "$mqtt";
 
 pub async fn register(Bridge { broker, store, .. }: &Bridge) -> anyhow::Result<Channel> {
     let key = ChannelKey { topic: OWNER.parse().map_err(anyhow::Error::msg)?, name: broker.name.clone() };
