@@ -73,6 +73,20 @@ impl JobFilters {
     }
 }
 
+#[derive(clap::Args)]
+#[command(next_help_heading = ONE_CALL)]
+pub struct Choice {
+    /// One job's id or name
+    #[arg(conflicts_with_all = ["all", "dry_run"])]
+    pub id: Option<String>,
+    /// Every one, which needs saying when there is no filter
+    #[arg(long)]
+    pub all: bool,
+    /// Only count them
+    #[arg(long)]
+    pub dry_run: bool,
+}
+
 /// Refuses an action on many jobs that was probably not meant for all that it would match.
 pub fn check_bulk(query: &[(&str, &str)], says_all: bool) -> anyhow::Result<()> {
     // A blank filter usually comes from an unset shell variable.

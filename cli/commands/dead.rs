@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use crate::{
     client::{Client, given},
     config::ONE_CALL,
-    job_filters::{JobFilters, check_bulk},
+    job_filters::{Choice, JobFilters, check_bulk},
     terminal::{Progress, cell, error_cell, table},
 };
 
@@ -33,23 +33,16 @@ enum Action {
         filters: Filters,
     },
     /// Send them again, each under its own id and with all its retries
-    Replay(Choice),
+    Replay(Letters),
     /// Delete them for good
-    Purge(Choice),
+    Purge(Letters),
 }
 
 #[derive(clap::Args)]
 #[command(next_help_heading = ONE_CALL)]
-struct Choice {
-    /// One job's id or name
-    #[arg(conflicts_with_all = ["all", "dry_run"])]
-    id: Option<String>,
-    /// Every one, which needs saying when there is no filter
-    #[arg(long)]
-    all: bool,
-    /// Only count them
-    #[arg(long)]
-    dry_run: bool,
+struct Letters {
+    #[command(flatten)]
+    choice: Choice,
     #[command(flatten)]
     filters: Filters,
 }
@@ -88,7 +81,12 @@ impl Dead {
         Ok(())
     }
 
-    async fn apply(&self, Choice { id, all, dry_run, filters }: &Choice, verb: &str, done: &str) -> anyhow::Result<()> {
+    async fn apply(
+        &self,
+        Letters { choice: Choice { id, all, dry_run }, filters }: &Letters,
+        verb: &str,
+        done: &str,
+    ) -> anyhow::Result<()> {
         let (client, query) = (&self.client, filters.query());
         let (mut count, mut skipped) = (0, 0);
         if let Some(id) = id.as_deref() {

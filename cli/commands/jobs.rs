@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use crate::{
     client::{Client, given},
     config::ONE_CALL,
-    job_filters::{JobFilters, check_bulk},
+    job_filters::{Choice, JobFilters, check_bulk},
     terminal::{Progress, cell, error_cell, table},
 };
 
@@ -41,20 +41,6 @@ enum Action {
     },
     /// Start those that are delayed or retrying now
     Run(Choice),
-}
-
-#[derive(clap::Args)]
-#[command(next_help_heading = ONE_CALL)]
-struct Choice {
-    /// One job's id or name
-    #[arg(conflicts_with_all = ["all", "dry_run"])]
-    id: Option<String>,
-    /// Every one, which needs saying when there is no filter
-    #[arg(long)]
-    all: bool,
-    /// Only count them
-    #[arg(long)]
-    dry_run: bool,
 }
 
 impl Jobs {
