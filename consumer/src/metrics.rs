@@ -7,13 +7,13 @@ use std::{
 
 use prometheus_client::metrics::{counter::Counter, family::Family, gauge::Gauge, histogram::Histogram};
 use relayer_shared::{
-    runtime::metrics::{MessageFields, durations, register},
+    runtime::metrics::{Labels, durations, register},
     store::{Attempts, JobKind},
 };
 
 pub struct Metrics {
-    attempts: Family<MessageFields<2>, Counter>,
-    answers: Family<MessageFields<1>, Histogram>,
+    attempts: Family<Labels<2>, Counter>,
+    answers: Family<Labels<1>, Histogram>,
     in_flight: Gauge,
     pub slots: Gauge,
     recent_attempts: Mutex<Attempts>,
@@ -27,7 +27,7 @@ pub static METRICS: LazyLock<Metrics> = LazyLock::new(|| Metrics {
         Family::new_with_constructor(durations as fn() -> _),
     ),
     in_flight: register("attempts_in_flight", "Requests that are with a target", Gauge::default()),
-    slots: register("attempt_slots", "The most that may be in flight", Gauge::default()),
+    slots: register("attempt_slots", "The most that may be in flight, apart from slow webhooks", Gauge::default()),
     recent_attempts: Mutex::default(),
 });
 

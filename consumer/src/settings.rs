@@ -13,7 +13,7 @@ use crate::client::egress::Allowed;
 #[group(id = "consumer-settings")]
 #[command(next_help_heading = "Consumer")]
 pub struct Settings {
-    /// The most deliveries in flight. One lane gets at most half of them, so that a hung target leaves room
+    /// The most deliveries in flight, apart from slow webhooks. One lane gets at most half of them, so that a hung target leaves room
     #[arg(long, default_value = "512", value_name = "COUNT", value_parser = clap::value_parser!(u32).range(1..=65_536))]
     pub concurrency: u32,
 

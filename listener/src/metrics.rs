@@ -4,12 +4,12 @@ use std::{sync::LazyLock, time::Duration};
 
 use http::StatusCode;
 use prometheus_client::metrics::{counter::Counter, family::Family, gauge::Gauge, histogram::Histogram};
-use relayer_shared::runtime::metrics::{MessageFields, durations, register};
+use relayer_shared::runtime::metrics::{Labels, durations, register};
 
 pub struct Metrics {
-    requests: Family<MessageFields<2>, Counter>,
+    requests: Family<Labels<2>, Counter>,
     accepting: Histogram,
-    pub connections: Family<MessageFields<1>, Gauge>,
+    pub connections: Family<Labels<1>, Gauge>,
     pub refused_connections: Counter,
     pub dropped_updates: Counter,
 }
