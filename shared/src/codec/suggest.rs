@@ -9,5 +9,16 @@ pub fn nearest<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> Opt
 
 /// The nearest name, if `typed` is close enough to be a typing mistake for it.
 pub fn likely_meant<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
-    nearest(typed, known).filter(|name| strsim::osa_distance(typed, name) <= 1 + name.len() / 10)
+    nearest(typed, known).filter(|name| strsim::osa_distance(typed, &name.to_ascii_lowercase()) <= 1 + name.len() / 10)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_known_names_capitals_do_not_count_as_mistakes() {
+        assert_eq!(likely_meant("queuenam", ["queueName", "parallelism"]), Some("queueName"));
+        assert_eq!(likely_meant("queue", ["queueName", "parallelism"]), None);
+    }
 }

@@ -25,10 +25,8 @@ impl Millis {
     }
 
     /// A parser that also checks the bounds, for settings.
-    pub fn between(min: Self, max: Self) -> impl Fn(&str) -> Result<Self, String> + Clone {
-        move |text| {
-            Some(text.parse()?).filter(|value| (min..=max).contains(value)).ok_or(format!("must be {min} to {max}"))
-        }
+    pub fn between(least: Self, most: Self) -> impl Fn(&str) -> Result<Self, String> + Clone {
+        move |text| within(text.parse()?, least, most)
     }
 
     pub fn at_least(least: Self) -> impl Fn(&str) -> Result<Self, String> + Clone {

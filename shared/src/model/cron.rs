@@ -1,8 +1,10 @@
 //! Parses cron patterns, and works out when a schedule next ticks.
 
 use croner::parser::{CronParser, FixedTimeRule};
-use jiff::{Timestamp, tz::TimeZone};
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+
+use crate::codec::moment;
 
 const MAX_PATTERN_LEN: usize = 256;
 
@@ -39,15 +41,14 @@ impl Cron {
     pub fn one_timezone(own: Option<String>, given: Option<String>) -> Result<Option<String>, String> {
         match (own, given) {
             (Some(own), Some(given)) if own != given => {
-                Err(format!("the cron pattern names the timezone {own}, but timezone is {given}"))
+                Err(format!("the cron pattern names the timezone {own}, but the timezone is given as {given}"))
             }
             (own, given) => Ok(own.or(given)),
         }
     }
 
     pub fn check_timezone(text: &str) -> Result<String, String> {
-        let zone = TimeZone::get(text)
-            .map_err(|_| format!("invalid timezone {text}: expected a name such as Europe/Berlin"))?;
+        let zone = moment::zone(text).map_err(|error| format!("invalid timezone {text}: {error}"))?;
         Ok(zone.iana_name().unwrap_or(text).to_owned())
     }
 
@@ -74,6 +75,7 @@ fn parse(pattern: &str) -> Result<croner::Cron, croner::errors::CronError> {
 
 #[cfg(test)]
 mod tests {
+    use jiff::tz::TimeZone;
     use proptest::prelude::*;
 
     use super::*;

@@ -63,7 +63,7 @@ headers! {
     TIMEZONE = "timezone",
     /// Replaces your waiting job or schedule of this name, and can be used in place of the id.
     NAME = "name",
-    /// A repeat with the same key within 24 hours gets the first id, and does nothing.
+    /// A repeat with the same key within --idempotency-window gets the first id, and does nothing.
     IDEMPOTENCY_KEY = "idempotency-key",
     /// The name of a lane of your own to queue the job in.
     LANE = "lane",
@@ -181,13 +181,8 @@ fn extras(reader: &mut Reader<'_>) -> Extras {
         reader.errors.push(format!("an ordered lane runs one job at a time, so {CONCURRENCY} cannot be above 1"));
     }
     let (pattern, own_timezone) = reader.read(CRON, Cron::check_line).unzip();
-    let timezone = match (own_timezone.flatten(), reader.read(TIMEZONE, Cron::check_timezone)) {
-        (Some(own), Some(other)) if own != other => {
-            reader.errors.push(format!("{CRON} names the timezone {own}, but {TIMEZONE} names {other}"));
-            None
-        }
-        (own, other) => own.or(other),
-    };
+    let timezone = Cron::one_timezone(own_timezone.flatten(), reader.read(TIMEZONE, Cron::check_timezone));
+    let timezone = timezone.map_err(|error| reader.errors.push(error)).ok().flatten();
     if reader.has(TIMEZONE) && !reader.has(CRON) {
         reader.errors.push(format!("{TIMEZONE} applies only to {CRON}"));
     }

@@ -23,7 +23,7 @@ use super::{PROTOCOL, SERVER_CERT};
 
 pub const MAX_DELAY: Millis = Millis::hours(366 * 24);
 const MAX_CONCURRENCY: u32 = 10_000;
-const MAX_TIMEOUT: Millis = Millis::hours(1);
+pub const MAX_TIMEOUT: Millis = Millis::hours(1);
 const MAX_LABEL_LEN: usize = 512;
 const MAX_ADDED_HEADERS: usize = 100;
 
