@@ -71,6 +71,24 @@ async fn a_batch_is_all_or_nothing() {
 }
 
 #[tokio::test]
+async fn of_single_publishes_that_come_together_as_many_are_accepted_as_fit() {
+    let (redis, capacity) = (Redis::single(&[]).await, 7);
+    let (_listener, api) = redis.listener(&[]).await;
+    let channel = api.channel("t", "small", json!({"capacity": capacity})).await;
+    // While Redis is paused, the publishes gather into one batch.
+    redis.call::<()>(&["CLIENT", "PAUSE", "500"]);
+    let replies = futures_util::future::join_all((0..40_u64).map(|number| api.try_publish("t", number))).await;
+    let accepted =
+        Vec::from_iter((0..).zip(&replies).filter(|(_, reply)| reply.status == 200).map(|(number, _)| number));
+    assert_eq!((accepted.len(), replies.iter().filter(|reply| reply.status == 429).count()), (capacity, 40 - capacity));
+
+    let mut stored = numbers(&api.events(&channel).await);
+    assert_eq!(api.get("/topics/t").await.ok()["data"], stored[capacity - 1]);
+    stored.sort();
+    assert_eq!(stored, accepted);
+}
+
+#[tokio::test]
 async fn bad_publishes_are_refused_with_the_cause() {
     let system = System::start().await;
     let with_data = |data: String| format!(r#"{{"topic":"t","event":{{"data":{data}}}}}"#);

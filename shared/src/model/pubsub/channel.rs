@@ -114,6 +114,10 @@ pub struct Delivery {
 }
 
 impl Outlet {
+    pub fn is_poll(&self) -> bool {
+        matches!(self, Self::Poll { .. })
+    }
+
     pub fn name(&self) -> &'static str {
         match self {
             Self::Poll { .. } => "poll",

@@ -48,9 +48,7 @@ struct Event {
 impl Store {
     pub(super) async fn erase_buffered_events(&self, filter: &TopicFilter) -> Result<usize, StoreError> {
         let channels: Vec<_> = (self.catalog().channels())
-            .filter(|channel| {
-                channel.outlet.concurrency().is_none() && channel.key.topic.intersection(filter).is_some()
-            })
+            .filter(|channel| channel.outlet.is_poll() && channel.key.topic.intersection(filter).is_some())
             .map(|channel| channel.id)
             .collect();
         let mut erased = 0;

@@ -64,7 +64,7 @@ impl Store {
         for channel in channels {
             let statuses = self.channel_statuses(std::slice::from_ref(&channel)).await?;
             let is_deleted = self.set_channel(Some(&channel), None).await?;
-            if is_deleted && channel.outlet.concurrency().is_none() {
+            if is_deleted && channel.outlet.is_poll() {
                 removed.buffered_events += statuses.iter().map(|status| status.depth as usize).sum::<usize>();
             }
             // A channel that has changed meanwhile is counted too, so that another pass follows and deletes it.

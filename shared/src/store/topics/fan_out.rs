@@ -9,7 +9,7 @@ use super::{
 };
 use crate::model::{
     id::{Id, Partition},
-    pubsub::{Channel, Message, Outlet, Overflow},
+    pubsub::{Channel, Message, Overflow},
     user::directory::Directory,
 };
 
@@ -120,7 +120,7 @@ impl FanOut {
         }
         for channel in &channels {
             let is_new = self.channel_ids.insert(channel.id);
-            self.cost += cost_of_copy(matches!(channel.outlet, Outlet::Poll { .. }) && !is_new);
+            self.cost += cost_of_copy(channel.outlet.is_poll() && !is_new);
         }
         let may_block =
             |channel: &Channel| directory.check_blocking(channel).and(directory.check_channel(channel)).is_ok();

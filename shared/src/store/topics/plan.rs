@@ -21,7 +21,7 @@ use crate::{
     codec::record,
     model::{
         id::Id,
-        pubsub::{Channel, Outlet, Trail},
+        pubsub::{Channel, Trail},
     },
     store::{
         Store, StoreError,
@@ -165,7 +165,7 @@ impl Plan {
                     plan.channels.push(PlannedChannel {
                         id: channel.id,
                         messages: Vec::new(),
-                        is_poll: matches!(channel.outlet, Outlet::Poll { .. }),
+                        is_poll: channel.outlet.is_poll(),
                         is_best_effort: fan_out.non_blocking.contains(&channel.id),
                     });
                 }

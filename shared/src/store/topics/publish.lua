@@ -138,6 +138,23 @@ local function take_publication(publication)
   end
 end
 
+-- If the whole series does not fit, some of its publications still may, so they are then decided one by one.
+local function take_series(series)
+  local messages = series.groups[1].messages
+  local needs, copies, bytes = measure(series)
+  local refusal = refusal_of(series, needs, copies, bytes)
+  shares.conclude(refusal)
+  if not refusal then
+    accept(series, needs)
+    publications_seen, must_be_saved = publications_seen + messages.last - messages.first + 1, must_be_saved or copies > 0
+    return
+  end
+  for index = messages.first, messages.last do
+    messages.first, messages.last = index, index
+    take_publication(series)
+  end
+end
+
 local function take_resource_writes(writes)
   local lacks_memory = used > limit * INTAKE_SHARE and { kind = 'no_memory' }
   last_values.look_for_recent_writes(writes.topics)
@@ -153,7 +170,7 @@ local function take_resource_writes(writes)
 end
 
 for _, item in ipairs(request.items) do
-  if item.topics then take_resource_writes(item) else take_publication(item) end
+  if item.topics then take_resource_writes(item) elseif item.is_series then take_series(item) else take_publication(item) end
 end
 
 local has_saved, has_unsaved = last_values.write()

@@ -18,7 +18,7 @@ use crate::{
         id::Id,
         idempotency::IdempotencyKey,
         outcome::Outcome,
-        pubsub::{Channel, EncodedMessage, Message, Outlet, Overflow, Topic, Trail},
+        pubsub::{Channel, EncodedMessage, Message, Overflow, Topic, Trail},
     },
     store::{
         events::add::PENDING,
@@ -87,6 +87,9 @@ enum Item<'a> {
 struct PublicationFields<'a> {
     owner: &'a str,
     groups: Vec<MessageGroup<'a>>,
+    /// Each message of the only group is a publication of its own. They are alike, and so are usually decided together.
+    #[serde(skip_serializing_if = "is_false")]
+    is_series: bool,
     /// If this is present, the groups have no copies.
     #[serde(skip_serializing_if = "Option::is_none")]
     plan: Option<PlanFields>,
@@ -197,8 +200,10 @@ impl<'a> Publish<'a> {
         let records = CopyRecords::new(&mut payloads);
         let item = |group: &'a [FanOut]| {
             let writes: Vec<_> = group.iter().filter_map(plain_write).collect();
-            if writes.is_empty() {
-                return Item::Publication(publication_fields(&group[0], &mut payloads));
+            match group {
+                [only] if writes.is_empty() => return Item::Publication(publication_fields(only, &mut payloads)),
+                series if writes.is_empty() => return Item::Publication(series_fields(series, &mut payloads)),
+                _ => {}
             }
             let values = payloads.add_all(writes.iter().map(|write| write.bytes.clone()));
             let mut owners: Vec<_> = group.iter().map(|each| &*each.publication.owner).collect();
@@ -207,7 +212,9 @@ impl<'a> Publish<'a> {
             }
             Item::ResourceWrites { topics: writes.iter().map(|write| &write.topic).collect(), owners, values }
         };
-        let groups = fan_outs.chunk_by(|one, next| plain_write(one).is_some() && plain_write(next).is_some());
+        let groups = fan_outs.chunk_by(|one, next| {
+            plain_write(one).is_some() && plain_write(next).is_some() || make_a_series(one, next)
+        });
         let items = groups.map(item).collect();
         (Self { batch, catalog, records, byte_limits, items }, payloads)
     }
@@ -219,6 +226,28 @@ fn plain_write(fan_out: &FanOut) -> Option<&EncodedMessage> {
         (Origin::Resource, [only]) if fan_out.copies == 0 => Some(&only.message.encoded),
         _ => None,
     }
+}
+
+/// Whether two publications each have one message for the same topic and poll channels, and ask for nothing else. A
+/// channel that drops events refuses none, and so would not show that only a part of a series fits.
+fn make_a_series(one: &FanOut, next: &FanOut) -> bool {
+    let is_plain = |each: &FanOut| {
+        matches!((&each.publication.origin, &each.messages[..]), (Origin::Caller, [only]) if !only.message.is_best_effort)
+            && each.messages[0].channels.iter().all(|channel| channel.overflow == Overflow::Block)
+            && each.plan.is_none()
+            && each.non_blocking.is_empty()
+            && !each.is_too_large()
+    };
+    is_plain(one)
+        && is_plain(next)
+        && one.publication.owner == next.publication.owner
+        && share_a_group(&one.messages[0], &next.messages[0])
+}
+
+fn series_fields<'a>(series: &'a [FanOut], payloads: &mut Payloads) -> PublicationFields<'a> {
+    let (first, later) = (&series[0], series[1..].iter().map(|each| &each.messages[0]));
+    let groups = vec![message_group(&first.messages[0], later, first, payloads)];
+    PublicationFields { owner: &first.publication.owner, groups, is_series: true, ..Default::default() }
 }
 
 fn publication_fields<'a>(fan_out: &'a FanOut, payloads: &mut Payloads) -> PublicationFields<'a> {
@@ -249,7 +278,7 @@ fn publication_fields<'a>(fan_out: &'a FanOut, payloads: &mut Payloads) -> Publi
             Some(request_id) => {
                 fields.replies.push(ReplyFields { request_id, message: payloads.add(encoded.json().clone()) })
             }
-            None => fields.groups.push(message_group(group, fan_out, payloads)),
+            None => fields.groups.push(message_group(&group[0], group[1..].iter(), fan_out, payloads)),
         }
     }
     fields
@@ -259,8 +288,7 @@ fn share_a_group(one: &Addressed, next: &Addressed) -> bool {
     let is_plain = |message: &Message| {
         message.note.is_none() && !message.encoded.is_packed() && message.encoded.topic.replies_to().is_none()
     };
-    let is_same_queue =
-        |ours: &Channel, theirs: &Channel| ours.id == theirs.id && matches!(ours.outlet, Outlet::Poll { .. });
+    let is_same_queue = |ours: &Channel, theirs: &Channel| ours.id == theirs.id && ours.outlet.is_poll();
     one.message.encoded.topic == next.message.encoded.topic
         && one.message.is_best_effort == next.message.is_best_effort
         && one.message.is_retained == next.message.is_retained
@@ -270,10 +298,15 @@ fn share_a_group(one: &Addressed, next: &Addressed) -> bool {
         && one.channels.iter().zip(&next.channels).all(|(ours, theirs)| is_same_queue(ours, theirs))
 }
 
-fn message_group<'a>(group: &'a [Addressed], fan_out: &FanOut, payloads: &mut Payloads) -> MessageGroup<'a> {
-    let Addressed { message: Message { encoded, trail, note, is_best_effort, is_retained, .. }, channels } = &group[0];
+fn message_group<'a>(
+    first: &'a Addressed,
+    later: impl Iterator<Item = &'a Addressed>,
+    fan_out: &FanOut,
+    payloads: &mut Payloads,
+) -> MessageGroup<'a> {
+    let Addressed { message: Message { encoded, trail, note, is_best_effort, is_retained, .. }, channels } = first;
     let channels = if fan_out.plan.is_some() { &[] } else { &channels[..] };
-    let messages = payloads.add_all(group.iter().map(|each| each.message.encoded.bytes.clone()));
+    let messages = payloads.add_all([first].into_iter().chain(later).map(|each| each.message.encoded.bytes.clone()));
     let json = (!channels.is_empty() && encoded.is_packed()).then(|| payloads.add_all([encoded.json().clone()]));
     let mut copy = |channel: &Channel| {
         let is_best_effort = *is_best_effort || fan_out.non_blocking.contains(&channel.id);
@@ -297,7 +330,7 @@ impl ChannelCopy {
         is_best_effort: bool,
         payloads: &mut Payloads,
     ) -> Self {
-        let is_poll = matches!(channel.outlet, Outlet::Poll { .. });
+        let is_poll = channel.outlet.is_poll();
         let job = (!is_poll).then(|| JobFields::new(&channel.job(topic, json.clone(), trail.clone(), None), payloads));
         let letter_topic = (channel.overflow == Overflow::DeadLetter).then(|| topic.to_owned());
         Self { channel: channel.id, job, is_best_effort, letter_topic }
