@@ -2,7 +2,10 @@
 
 use std::{borrow::Cow, fmt};
 
-use relayer_shared::codec::{suggest::likely_meant, units::Size};
+use relayer_shared::codec::{
+    suggest::likely_meant,
+    units::{Size, parse_bool},
+};
 use serde::{
     Deserialize, Deserializer,
     de::{MapAccess, Visitor},
@@ -34,7 +37,11 @@ impl<'a> Fields<'a> {
             return Err(vec![format!("these settings may take at most {MAX_SIZE}")]);
         }
         let body = if body.trim_ascii().is_empty() { b"{}" } else { body };
-        document(body).and_then(|object| Self::of(object, "")).map_err(|error| vec![error])
+        Self::of_body(body).map_err(|error| vec![error])
+    }
+
+    pub fn of_body(body: &'a [u8]) -> Result<Self, String> {
+        Self::of(document(body)?, "")
     }
 
     pub fn of(object: &'a RawValue, path: &'static str) -> Result<Self, String> {
@@ -137,7 +144,7 @@ pub fn keyword(value: &RawValue, known: &[&'static str]) -> Result<&'static str,
 }
 
 pub fn boolean(value: &RawValue) -> Result<bool, String> {
-    scalar(value)?.trim().to_lowercase().parse().map_err(|_| "expected true or false".to_owned())
+    parse_bool(&scalar(value)?).ok_or_else(|| "expected true or false".to_owned())
 }
 
 /// Parses a list. A value that is not a list is treated as a list of one item.

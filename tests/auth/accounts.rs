@@ -27,6 +27,7 @@ async fn a_new_token_works_on_every_listener_at_once_and_is_stored_only_as_a_has
     assert_eq!(admin.put("/users/ann", settings).await.status, 201);
     let (id, token) = new_token(&admin, "ann", json!({})).await;
 
+    fleet.b.get(&format!("/v2/schedules?qstash_token={token}")).await.ok();
     let ann = fleet.b.with_token(&token);
     ann.publish("acme/ann/x", 1).await;
     assert_contains(&ann.try_publish("acme/bob/x", 1).await.errors(403), "`write`");

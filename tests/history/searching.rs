@@ -115,6 +115,11 @@ async fn a_search_is_started_once_however_quickly_its_jobs_fail_again() {
     );
 
     assert_contains(&api.post("/jobs/run", json!({})).await.errors(400), "all=true");
+    let cursor = text(&api.get("/jobs?limit=1").await.ok()["cursor"]).to_owned();
+    assert_contains(
+        &api.post(&format!("/jobs/run?url=many&cursor={cursor}"), json!({})).await.errors(400),
+        "no cursor",
+    );
     assert_contains(&api.command(&["jobs", "run", "--target", "many"]).await.1, "2101 started");
     target.gets(4202).await;
     until("all wait again", is_quiet).await;

@@ -49,10 +49,8 @@ impl Worker {
             kind,
             lane,
         };
-        let outcome = decide::after_only_attempt(
-            self.attempt(&ticket, &mut job, &[], Wanted { headers: false, body: None }).await,
-        )
-        .outcome;
+        let outcome =
+            decide::after_only_attempt(self.attempt(&ticket, &mut job, &[], Wanted::STATUS_ONLY).await).outcome;
         match outcome.response {
             Some(response) if response.is_success() => Ok(()),
             _ => Err(readable_error(outcome.error.as_deref().unwrap_or("no connection could be opened")).into_owned()),

@@ -38,6 +38,7 @@ pub struct Wanted {
 impl Wanted {
     /// The part of a response that job events show.
     pub const PREVIEW: Self = Self { headers: true, body: Some(PREVIEW_BYTES) };
+    pub const STATUS_ONLY: Self = Self { headers: false, body: None };
 }
 
 pub struct AttemptResponse {

@@ -124,7 +124,7 @@ impl Worker {
             send_data_alone(job, push, &content);
         }
         if push.is_webhook || delivery.is_test {
-            let wanted = if context.has_handlers { Wanted::PREVIEW } else { Wanted { headers: false, body: None } };
+            let wanted = if context.has_handlers { Wanted::PREVIEW } else { Wanted::STATUS_ONLY };
             let answer = self.attempt(context.ticket, job, &keys, wanted).await;
             return match delivery.is_test {
                 true => decide::after_only_attempt(answer),
@@ -137,7 +137,7 @@ impl Worker {
         let wanted = match answer_to {
             Some(_) => Wanted { headers: context.has_handlers, body: Some(MAX_EVENT_SIZE.0) },
             None if context.has_handlers => Wanted::PREVIEW,
-            None => Wanted { headers: false, body: None },
+            None => Wanted::STATUS_ONLY,
         };
         let mut decision =
             decide::after_push(push.retry(), context.ticket, self.attempt(context.ticket, job, &keys, wanted).await);

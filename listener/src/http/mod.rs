@@ -84,10 +84,10 @@ async fn route(call: &Arc<Call>) -> Response {
     let limit = call.app.settings.max_header;
     if call.head_bytes() > limit.0 {
         let error = ApiError::HeadTooLarge(format!("the path and headers are over {limit} (--max-header)"));
-        return reply::respond_and_count("other", Err(error));
+        return reply::respond_and_count(api::NO_ENDPOINT, Err(error));
     }
     if let Err(error) = call.learn_new_token().await {
-        return reply::respond_and_count("other", Err(error));
+        return reply::respond_and_count(api::NO_ENDPOINT, Err(error));
     }
     // A mistyped `X-Relayer-Host` must not turn a relay into a call of our own API.
     if call.header(policy_headers::HOST).is_some() || policy_headers::has_unknown(&call.headers) {

@@ -39,8 +39,6 @@ use crate::{
 
 /// One bulk call handles this many dead letters, unless its `limit` is lower.
 const MAX_STEP_SIZE: usize = 1000;
-/// A time in microseconds that is later than any dead letter's, and small enough for Redis to hold exactly.
-pub const END_OF_TIME: i64 = DeadFilter::END_OF_TIME;
 
 pub fn endpoints() -> Vec<Endpoint> {
     const GROUP: &str = "Dead letters";
@@ -119,7 +117,7 @@ parameter!(Span, |text| Span::parse(text).ok_or("pass the one that the step befo
 
 impl Span {
     fn parse(text: &str) -> Option<Self> {
-        let time = |text: &str| Some(text.parse::<u64>().ok()?.min(END_OF_TIME as u64) as i64);
+        let time = |text: &str| Some(text.parse::<u64>().ok()?.min(DeadFilter::END_OF_TIME as u64) as i64);
         let (from, to) = text.split_once('-')?;
         Some(Self((time(from)?, time(to)?)))
     }
@@ -137,7 +135,7 @@ impl DeadQuery {
         filters: &'a Filters,
         first_span: impl Fn(i64, Option<i64>) -> (i64, i64),
     ) -> DeadFilter<'a> {
-        let micros = |millis: i64| millis.saturating_mul(1000).clamp(0, END_OF_TIME);
+        let micros = |millis: i64| millis.saturating_mul(1000).clamp(0, DeadFilter::END_OF_TIME);
         let first_span = || first_span(filters.since.map_or(0, micros), filters.until.map(|until| micros(until) + 999));
         DeadFilter {
             owner: filters.owner.as_deref(),
@@ -166,7 +164,7 @@ struct DeadList {
 
 async fn list(call: Arc<Call>, _: Nothing, query: DeadQuery) -> Answer<Json<DeadList>> {
     let (app, user, filters) = (&call.app, call.user()?, query.filters().resolve(&call).await?);
-    let filter = query.filter(&filters, |since, until| (until.unwrap_or(END_OF_TIME), since));
+    let filter = query.filter(&filters, |since, until| (until.unwrap_or(DeadFilter::END_OF_TIME), since));
     let reservation = wait_for_memory(app.budget.reserve(2 * DeadPage::MAX_BYTES)).await?;
     let page = app.store.dead_letters(&filter, Limit::or_default(query.limit)).await?;
     if let Some(error) = page.overflow_error.filter(|_| filter.search.needs_record()) {
@@ -266,7 +264,8 @@ async fn act_on_many(call: Arc<Call>, query: DeadQuery, action: Action) -> Answe
         return Err(ApiError::invalid("with no filter this would delete every dead letter; add ?all=true to do that"));
     }
     let _reservation = wait_for_memory(app.budget.reserve(2 * DeadPage::MAX_BYTES)).await?;
-    let everything = DeadFilter { owner: user.owner_filter(), span: (END_OF_TIME, 0), ..DeadFilter::default() };
+    let everything =
+        DeadFilter { owner: user.owner_filter(), span: (DeadFilter::END_OF_TIME, 0), ..DeadFilter::default() };
     let latest = app.store.dead_letters(&everything, 1).await?.letters.pop().map_or(0, |letter| letter.died);
     let filter = query.filter(&filters, |since, until| (since, until.unwrap_or(latest).min(latest).max(since)));
 

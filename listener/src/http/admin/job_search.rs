@@ -173,6 +173,9 @@ struct Started {
 
 async fn run(call: Arc<Call>, _: Nothing, query: JobsQuery) -> Answer<Json<Started>> {
     let (app, filter) = (&call.app, query.filter_to("start", &call).await?);
+    if query.cursor.is_some() {
+        return Err(ApiError::invalid("this call takes no cursor; repeat it while its answer has \"more\": true"));
+    }
     let limit = query.limit.map_or(MAX_STARTED, |limit| limit.0);
     let _reservation = wait_for_memory(app.budget.reserve(JobPage::MAX_BYTES + limit * BYTES_PER_TICKET)).await?;
     let (started, more) = app.store.run_matching(filter, limit, query.dry_run.unwrap_or_default().0).await?;

@@ -21,7 +21,7 @@ use crate::{
         relay::policy_headers::values,
         reply::{Answer, Json},
     },
-    json_fields::{self, Fields, scalar},
+    json_fields::{Fields, scalar},
 };
 
 const MAX_FULL_NAME_LEN: usize = 512;
@@ -95,15 +95,13 @@ impl NewLimits {
             let is_given = fields.raw(name).is_some();
             Some(fields.optional(name, |value: &RawValue| read(&scalar(value)?))).filter(|_| is_given)
         }
-        let mut fields =
-            json_fields::document(body).and_then(|object| Fields::of(object, "")).map_err(ApiError::invalid)?;
+        let mut fields = Fields::of_body(body).map_err(ApiError::invalid)?;
         let limits = Self {
             concurrency: given(&mut fields, "concurrency", values::concurrency),
             rate: given(&mut fields, "rate", values::parsed("rate")),
             paused: given(&mut fields, "paused", values::parse_bool("paused")).flatten(),
         };
-        let errors = fields.finish();
-        if errors.is_empty() { Ok(limits) } else { Err(ApiError::Invalid(errors)) }
+        fields.finish_with(limits).map_err(ApiError::Invalid)
     }
 }
 

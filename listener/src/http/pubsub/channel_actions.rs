@@ -96,7 +96,7 @@ fn push_of(channel: &Channel) -> Answer<&Push> {
 async fn set_paused(call: Arc<Call>, path: ChannelPath, is_paused: bool) -> Answer<Json<RegisteredChannel>> {
     let (store, user) = (&call.app.store, call.user()?);
     let channel = find(store, &user, &path.key()?, true).await?;
-    if channel.outlet.concurrency().is_none() {
+    if channel.outlet.is_poll() {
         return Err(ApiError::Conflict(format!(
             "{} delivers nothing by itself, since it is a poll channel",
             channel.key
@@ -110,7 +110,7 @@ async fn set_paused(call: Arc<Call>, path: ChannelPath, is_paused: bool) -> Answ
         )));
     }
     let change = LaneChange { is_by_owner: !user.is_admin, is_paused: Some(is_paused), ..LaneChange::default() };
-    store.change_lane(&channel.lane(), &change).await?.map_err(|refusal| ApiError::Conflict(refusal.to_string()))?;
+    store.change_lane(&channel.lane(), &change).await??;
     if !is_paused {
         store.retry_now(&channel).await?;
     }

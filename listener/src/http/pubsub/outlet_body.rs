@@ -16,7 +16,7 @@ use serde_json::value::RawValue;
 
 use crate::{
     http::{json_headers, relay::policy_headers::values},
-    json_fields::{Fields, keyword, list, parsed, scalar, text},
+    json_fields::{Fields, boolean, keyword, list, parsed, scalar, text},
     settings::Settings,
 };
 
@@ -64,7 +64,7 @@ pub fn read(fields: &mut Fields<'_>, keys: Vec<SigningKey>, settings: &Settings)
     let to: Option<Topic> = fields.optional("to", parsed);
     let concurrency =
         fields.optional("concurrency", |value| values::concurrency(&scalar(value)?)).unwrap_or(concurrency);
-    let is_ordered = fields.optional("ordered", |value| keyword(value, &["true", "false"])) == Some("true");
+    let is_ordered = fields.optional("ordered", boolean).unwrap_or(false);
 
     let kind = kind?;
     for (field, kinds) in OUTLET_FIELDS {

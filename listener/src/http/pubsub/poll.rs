@@ -132,8 +132,7 @@ struct Acknowledgement {
 
 impl Acknowledgement {
     fn read(body: &[u8]) -> Answer<Self> {
-        let mut fields =
-            json_fields::document(body).and_then(|object| Fields::of(object, "")).map_err(ApiError::invalid)?;
+        let mut fields = Fields::of_body(body).map_err(ApiError::invalid)?;
         let id = |value| parsed(value).map_err(|_| "expected the ids of events".to_owned());
         let ids = fields.required("ids", |value| json_fields::list(value, MAX_EVENTS, id));
         let errors = fields.finish();

@@ -1,11 +1,8 @@
 //! Parses the body of `POST /pub`, which is one event or a list of events.
 
-use relayer_shared::{
-    codec::units::parse_bool,
-    model::{
-        id::Id,
-        pubsub::{Content, Encoding, MAX_EVENT_SIZE, Message, Topic, Trail, check_data},
-    },
+use relayer_shared::model::{
+    id::Id,
+    pubsub::{Content, Encoding, MAX_EVENT_SIZE, Message, Topic, Trail, check_data},
 };
 use serde_json::value::RawValue;
 
@@ -87,8 +84,7 @@ fn publish(object: &RawValue) -> Result<GivenEvent, Vec<String>> {
         }
         _ => Fields::of(event, "event."),
     });
-    let switch = |value| parse_bool(&scalar(value)?).ok_or_else(|| "expected true or false".to_owned());
-    let is_retained = fields.optional("retain", switch).unwrap_or(true);
+    let is_retained = fields.optional("retain", json_fields::boolean).unwrap_or(true);
     let mut errors = fields.finish();
     let content = event.map(|mut event| (content(&mut event), errors.extend(event.finish())).0);
     let given = topic.zip(content).map(|(topic, content)| GivenEvent { topic, content, is_retained });

@@ -22,7 +22,6 @@ use super::{
     values::{NamePath, done, json},
 };
 use crate::http::{
-    admin::dead::END_OF_TIME,
     body::wait_for_memory,
     call::Call,
     endpoint::{Endpoint, Nothing},
@@ -69,9 +68,12 @@ impl<'a> Search<'a> {
             text.parse::<i64>().map_err(|_| "invalid cursor: pass the one that the call before gave".to_owned())
         });
         query.finish()?;
-        let micros = |millis: i64| millis.saturating_mul(1000).clamp(0, END_OF_TIME);
-        let latest =
-            filter.until.take().map_or(END_OF_TIME, |until| micros(until) + 999).min(cursor.unwrap_or(END_OF_TIME));
+        let micros = |millis: i64| millis.saturating_mul(1000).clamp(0, DeadFilter::END_OF_TIME);
+        let latest = filter
+            .until
+            .take()
+            .map_or(DeadFilter::END_OF_TIME, |until| micros(until) + 999)
+            .min(cursor.unwrap_or(DeadFilter::END_OF_TIME));
         let span =
             Some((latest, filter.since.take().map_or(0, micros))).filter(|(latest, earliest)| latest >= earliest);
         Ok(Self { call, ids, filter, statuses, span, count })

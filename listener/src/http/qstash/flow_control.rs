@@ -115,10 +115,10 @@ async fn pin(call: Arc<Call>, path: NamePath, _: Nothing) -> Answer<Response> {
     let parallelism = query.one("parallelism", values::parallelism);
     let (rate, period) = (query.one("rate", values::rate), query.one("period", values::period));
     query.finish()?;
-    let now = call.app.store.lanes(vec![lane_of(&call, &path)?]).await?.pop().and_then(|lane| lane.limits.window);
-    let window = rate.or(period.and(now).map(|now| now.max_starts)).map(|max_starts| Window {
+    let current = call.app.store.lanes(vec![lane_of(&call, &path)?]).await?.pop().and_then(|lane| lane.limits.window);
+    let window = rate.or(period.and(current).map(|window| window.max_starts)).map(|max_starts| Window {
         max_starts,
-        period: period.or(now.map(|now| now.period)).unwrap_or(values::DEFAULT_PERIOD),
+        period: period.or(current.map(|window| window.period)).unwrap_or(values::DEFAULT_PERIOD),
     });
     if parallelism.is_none() && window.is_none() {
         return Err(ApiError::invalid("give a parallelism or a rate to pin"));

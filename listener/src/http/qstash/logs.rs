@@ -83,6 +83,7 @@ async fn list(call: Arc<Call>, field: &'static str) -> Answer<Response> {
     });
     let listed: Vec<_> = entries.by_ref().take(limit).filter_map(|(event, state, ..)| entry(event, state)).collect();
     let mut answer = json!({field: listed});
+    // No event has more than two entries, so 2 means that all of the last event's entries were given.
     let next =
         entries.next().map(|(_, _, position, index)| (position, index)).or(page.cursor.as_ref().map(|last| (last, 2)));
     if let Some((position, given)) = next {

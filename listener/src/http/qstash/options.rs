@@ -28,7 +28,6 @@ pub const PREFIX: &str = "upstash-";
 
 const DEFAULT_RETRIES: u32 = 3;
 const DEFAULT_TIMEOUT: Millis = Millis::seconds(15 * 60);
-const MAX_TIMEOUT: Millis = Millis::hours(1);
 const MAX_CALLBACK_DEPTH: usize = 3;
 const MAX_LABELS: usize = 16;
 const MAX_LABEL_LEN: usize = 128;
@@ -168,7 +167,7 @@ impl<'a> Reader<'a> {
             retry: retry.unwrap_or(Policy::default().retry),
             retry_on: Statuses::all_but_success(),
             timeout: self
-                .read("timeout", |text| values::duration("timeout", text, Millis(1)..=MAX_TIMEOUT))
+                .read("timeout", |text| values::duration("timeout", text, Millis(1)..=policy_values::MAX_TIMEOUT))
                 .unwrap_or(DEFAULT_TIMEOUT),
             callback,
             error_callback,

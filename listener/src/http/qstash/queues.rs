@@ -70,8 +70,7 @@ pub async fn create_if_new(call: &Call, user: &User, name: &str) -> Answer<()> {
 
 async fn upsert(call: Arc<Call>, _: Nothing, _: Nothing) -> Answer<Response> {
     let body = call.read_body().await?;
-    let mut fields =
-        json_fields::document(&body).and_then(|object| Fields::of(object, "")).map_err(ApiError::invalid)?;
+    let mut fields = Fields::of_body(&body).map_err(ApiError::invalid)?;
     let name = fields.required("queueName", |name| values::name("queue", &json_fields::text(name)?));
     let parallelism = fields.optional("parallelism", |count| values::parallelism(&scalar(count)?));
     let is_paused = fields.optional("paused", |flag| parse_bool("paused")(&scalar(flag)?));

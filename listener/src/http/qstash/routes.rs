@@ -69,6 +69,7 @@ fn filter_of(endpoint: Endpoint) -> BoxedFilter<(Response,)> {
 }
 
 async fn run(endpoint: &Endpoint, call: Arc<Call>, segments: Vec<String>) -> Answer<Response> {
+    call.learn_token(query::token_in_query(&call).as_deref()).await?;
     call.user_with(query::token(&call).as_deref())?.check_relay().map_err(ApiError::Forbidden)?;
     // With an empty id, a call for one message would otherwise act on all of them.
     if call.path().ends_with('/') && (call.method == Method::DELETE || endpoint.path == dlq::RETRY_MANY) {

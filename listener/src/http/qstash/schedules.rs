@@ -78,6 +78,7 @@ async fn create(call: Arc<Call>, _: Nothing, _: Nothing) -> Answer<Response> {
 }
 
 fn new_schedule(call: &Call, Prepared { mut job, lane, group, timing, .. }: Prepared<'_>) -> Result<NewJob, String> {
+    // The copies are made only to refuse a group that is empty or too large.
     group.map(|group| group.copies_of(&job)).transpose()?;
     let address = url_group::addressed_by(&job).map(url_group::address_of);
     let extras = job.policy.extras_mut();

@@ -87,8 +87,7 @@ async fn read_field<T>(
             "your Relayer token is in the body, and would be sent on to the group's endpoints",
         ));
     }
-    let mut fields =
-        json_fields::document(&body).and_then(|object| Fields::of(object, "")).map_err(ApiError::invalid)?;
+    let mut fields = Fields::of_body(&body).map_err(ApiError::invalid)?;
     let (value, errors) = (fields.required(name, read), fields.finish());
     value.filter(|_| errors.is_empty()).ok_or(ApiError::Invalid(errors))
 }

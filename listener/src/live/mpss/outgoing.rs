@@ -10,7 +10,7 @@ use super::incoming::STAMP;
 use crate::live::hub::Update;
 
 /// Messages are padded to this length, because the clients' library reads only when this many bytes are waiting.
-const MIN: usize = 64;
+const MIN_MESSAGE_LEN: usize = 64;
 
 /// Makes the note that all the messages of one publish share: a random token and the publisher's timestamp. The note
 /// lets us send them to subscribers as one message, with that timestamp.
@@ -55,6 +55,6 @@ fn write(bytes: &mut Vec<u8>, subjects: &[(&str, &str)], stamp: &str) {
         bytes.extend_from_slice(value.as_bytes());
     }
     bytes.push(b'}');
-    bytes.resize(bytes.len().max(start + MIN), b' ');
+    bytes.resize(bytes.len().max(start + MIN_MESSAGE_LEN), b' ');
     bytes.push(0);
 }

@@ -7,13 +7,11 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use crate::store::{Store, StoreError, redis::script::script};
+use crate::store::{DeadFilter, Store, StoreError, redis::script::script};
 
 /// Limits the script calls for one count. Each call examines up to 2,000 dead letters.
 const MAX_CALLS: usize = 128;
 const MAX_CAUSES: usize = 1000;
-/// A time later than any time of death, and small enough for a Redis score to represent exactly.
-const END_OF_TIME: i64 = 1 << 52;
 
 #[derive(Deserialize)]
 pub struct Cause {
@@ -43,7 +41,7 @@ impl Store {
     /// Returns the causes, most common first, and whether a limit left out some letters or causes.
     pub async fn causes_of_death(&self, owner: Option<&str>) -> Result<(Vec<Cause>, bool), StoreError> {
         let mut sums = HashMap::<_, Cause>::new();
-        let mut unread: VecDeque<_> = self.0.clients.iter().map(|client| (client, END_OF_TIME)).collect();
+        let mut unread: VecDeque<_> = self.0.clients.iter().map(|client| (client, DeadFilter::END_OF_TIME)).collect();
         for _ in 0..MAX_CALLS + self.0.clients.len() {
             let Some((client, before_us)) = unread.pop_front() else { break };
             let reply = client.run(&CountCauses { owner, before_us }).await?;
