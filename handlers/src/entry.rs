@@ -94,9 +94,11 @@ impl Handlers {
             Ok(Configured {
                 name: name.clone(),
                 handler: build(&setup).with_context(|| format!("handler {name}"))?,
-                states: entry.states.clone(),
-                topics: entry.topics.iter().map(|topic| (topic.trim().to_owned(), topic.parse().ok())).collect(),
-                bodies: entry.bodies.unwrap_or(true),
+                filter: EventFilter {
+                    states: entry.states.clone(),
+                    topics: entry.topics.iter().map(|topic| (topic.trim().to_owned(), topic.parse().ok())).collect(),
+                    bodies: entry.bodies.unwrap_or(true),
+                },
             })
         });
         configured.collect()
@@ -107,14 +109,19 @@ impl Handlers {
 pub struct Configured {
     pub name: String,
     pub handler: Box<dyn Handler>,
+    pub filter: EventFilter,
+}
+
+pub struct EventFilter {
     pub bodies: bool,
-    states: Vec<EventKind>,
+    /// An empty list means all of them.
+    pub states: Vec<EventKind>,
     /// Each configured topic as text, and as a filter if it is a valid one. A relay's topic may be any text, so an
     /// entry that is not a valid filter still matches exactly that text.
     topics: Vec<(String, Option<TopicFilter>)>,
 }
 
-impl Configured {
+impl EventFilter {
     pub fn wants(&self, event: &Event) -> bool {
         let matches = |(text, filter): &(String, Option<TopicFilter>)| {
             *text == event.topic || filter.as_ref().is_some_and(|filter| filter.matches(&event.topic))

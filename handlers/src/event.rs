@@ -75,7 +75,7 @@ impl Event {
         let callback_urls: HashMap<_, _> = callbacks.map(|(id, job)| (*id, mask.url(&job.url).into_owned())).collect();
         let tasks: HashMap<_, _> =
             batch.jobs.into_iter().map(|(id, job)| (id, Arc::new(Task::new(id, job, mask, with_bodies)))).collect();
-        let event = |LoggedEvent { number, date, id, attempt, change }| {
+        let event = |LoggedEvent { number, date, id, attempt, change, .. }| {
             let mut task = id.and_then(|id| tasks.get(&id)).cloned();
             if let (Some(task), Some(webhook)) = (&mut task, &change.webhook) {
                 let target = mask.url(webhook);

@@ -10,7 +10,7 @@ mod topic;
 
 pub use anyhow;
 pub use async_trait::async_trait;
-pub use entry::{Configured, HandlerEntry, Handlers};
+pub use entry::{Configured, EventFilter, HandlerEntry, Handlers};
 pub use event::{Event, Task};
 use relayer_shared::store::Store;
 pub use settings::Settings;

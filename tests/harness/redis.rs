@@ -173,11 +173,24 @@ impl Redis {
         self.call::<()>(&["EVAL", script, "1", &self.key("idempotency:"), &seconds.to_string()]);
     }
 
+    /// Sets how many of a lane's jobs count as busy, which is the third number of its counts.
+    pub fn set_busy(&self, lane: &str, count: usize) {
+        let key = self.key("lane_counts");
+        let mut counts: Vec<u8> = self.call(&["HGET", &key, lane]);
+        counts[16..24].copy_from_slice(&(count as f64).to_be_bytes());
+        redis::cmd("HSET")
+            .arg(key)
+            .arg(lane)
+            .arg(counts)
+            .exec(&mut redis::Client::open(&*self.servers[0].url).unwrap())
+            .unwrap();
+    }
+
     /// Waits until no job is unfinished, after which nothing more can be delivered.
     pub async fn drained(&self) {
         // Not with KEYS, which on a large Redis would hold up the very jobs that it waits for.
         let has_some = |server: &Server, partition| {
-            let found = server.try_call(&["EXISTS", &format!("{}:{{{partition}}}:depths", self.namespace)]);
+            let found = server.try_call(&["HEXISTS", &format!("{}:{{{partition}}}:usage", self.namespace), "jobs"]);
             found.unwrap_or_else(|error| error.code() != Some("MOVED"))
         };
         let has_jobs = |server: &Server| (0..self.partition_count()).any(|partition| has_some(server, partition));

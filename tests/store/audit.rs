@@ -36,7 +36,7 @@ fn lease_all(redis: &Redis, token: &str) {
     for ticket in &tickets {
         redis.call::<()>(&["HSET", &redis.key(&format!("lease:{token}")), &ticket[..36], &format!("{ticket} {NAME}")]);
     }
-    redis.call::<()>(&["HSET", &redis.key("busy"), NAME, &tickets.len().to_string()]);
+    redis.set_busy(NAME, tickets.len());
 }
 
 #[tokio::test]
@@ -57,7 +57,7 @@ async fn a_lane_whose_turn_is_too_far_off_is_woken() {
 #[tokio::test]
 async fn a_lane_that_is_held_at_its_limit_by_no_job_goes_on() {
     let limit = [("x-relayer-concurrency", "2")];
-    is_repaired(3, &limit, "it counts jobs", |redis, _| redis.call(&["HSET", &redis.key("busy"), NAME, "2"])).await;
+    is_repaired(3, &limit, "it counts jobs", |redis, _| redis.set_busy(NAME, 2)).await;
 }
 
 #[tokio::test]
@@ -121,7 +121,7 @@ async fn a_paused_lanes_suspects_hide_no_others() {
             let suspect = format!("{} {lane}", ticket.replacen(" 0 0 0 ", " 0 3 0 ", 1));
             redis.call::<()>(&["RPUSH", &redis.key("suspects"), &suspect]);
         }
-        redis.call::<()>(&["HSET", &redis.key("busy"), lane, &tickets.len().to_string()]);
+        redis.set_busy(lane, tickets.len());
     }
     let _consumer = redis.consumer(&[]).await;
     assert_eq!(target.first().await.id(), other);

@@ -3,21 +3,25 @@
 
 use std::{collections::VecDeque, pin::pin, time::Duration};
 
-use relayer_handlers::{Configured, Event};
+use relayer_handlers::{Configured, Event, Handler};
 use relayer_shared::{
     codec::units::Millis,
-    model::{id::random_token, mask::Mask},
+    model::mask::Mask,
     runtime::throttle::Throttle,
-    store::{HandlerLease, Store, StoreError, Wakeup},
+    store::{Store, Wakeup},
 };
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tokio_retry::strategy::ExponentialBackoff;
 use tokio_util::sync::CancellationToken;
 
+use super::event_reader::EventReader;
+
 const FIRST_BATCH_SIZE: usize = 8;
-const MAX_EVENTS: usize = 2000;
+const MAX_EVENTS: usize = 1000;
 /// Progress is saved only after each batch, so we size batches to take no longer than this.
 const BATCH_TIME: Duration = Duration::from_millis(500);
+/// After this many batches the lease is released, and the other partitions have their turn.
+const MAX_BATCHES_IN_A_ROW: usize = 16;
 /// A report is itself an event. Without this limit, a handler that often fails would be fed a stream of reports about
 /// its own failures.
 const REPORT_INTERVAL: Duration = Duration::from_secs(60);
@@ -28,35 +32,20 @@ const MAX_BACKOFF: Duration = Duration::from_secs(5);
 const CATCH_UP_TIMEOUT: Duration = Duration::from_millis(1500);
 
 pub struct HandlerRunner {
-    store: Store,
-    configured: Configured,
-    mask: Mask,
-    lease_time: Millis,
-    lease: HandlerLease,
+    handler: Box<dyn Handler>,
+    reader: EventReader,
     /// The batch size is halved after a failure or a slow batch, so that a handler that fails part of the way through a
     /// batch still makes progress.
     batch_size: usize,
+    /// The number of the last event that the handler has taken under the present lease.
+    handled: Option<i64>,
     is_prepared: bool,
-    is_retired: bool,
 }
 
 impl HandlerRunner {
-    pub fn new(store: Store, configured: Configured, mask: Mask, lease_time: Millis) -> Self {
-        let lease = HandlerLease {
-            partition: store.partitions().home,
-            handler: configured.name.clone(),
-            token: random_token(),
-        };
-        Self {
-            store,
-            configured,
-            mask,
-            lease_time,
-            lease,
-            batch_size: FIRST_BATCH_SIZE,
-            is_prepared: false,
-            is_retired: false,
-        }
+    pub fn new(store: Store, Configured { name, handler, filter }: Configured, mask: Mask, lease_time: Millis) -> Self {
+        let reader = EventReader::new(store, name, filter, mask, lease_time);
+        Self { handler, reader, batch_size: FIRST_BATCH_SIZE, handled: None, is_prepared: false }
     }
 
     pub async fn run(mut self, closing: CancellationToken) {
@@ -64,21 +53,21 @@ impl HandlerRunner {
             () = self.feed(&closing) => {}
             () = async { closing.cancelled().await; sleep(CATCH_UP_TIMEOUT).await } => {
                 // Release the lease now, so that other consumers need not wait for it to run out.
-                let _ = self.store.release_handler_lease(&self.lease, None).await;
+                let _ = self.reader.store.release_handler_lease(&self.reader.lease, self.handled).await;
             }
         }
     }
 
     async fn feed(&mut self, closing: &CancellationToken) {
         let backoff = ExponentialBackoff::from_millis(2).factor(50).max_delay(MAX_BACKOFF);
-        let (mut events, mut waits) = (self.store.watch(Wakeup::Events, None), None);
+        let (mut events, mut waits) = (self.reader.store.watch(Wakeup::Events, None), None);
         let reports = Throttle::new(REPORT_INTERVAL);
         let (mut due, mut poll_at, mut is_last_pass) = (VecDeque::new(), Instant::now(), false);
         loop {
             let mut woken = events.take_wakeups();
             if poll_at <= Instant::now() || closing.is_cancelled() && !is_last_pass {
                 (poll_at, is_last_pass) = (Instant::now() + POLL_INTERVAL, closing.is_cancelled());
-                woken = self.store.partitions().all().collect();
+                woken = self.reader.store.partitions().all().collect();
             }
             woken.retain(|partition| !due.contains(partition));
             due.extend(woken);
@@ -89,24 +78,25 @@ impl HandlerRunner {
                 closing.run_until_cancelled(timeout_at(poll_at, events.woken())).await;
                 continue;
             };
-            if self.store.is_unavailable(partition) {
+            if self.reader.store.is_unavailable(partition) {
                 continue;
             }
-            self.lease.partition = partition;
-            match self.feed_batch().await {
+            self.reader.lease.partition = partition;
+            match self.feed_partition().await {
                 Ok(false) => {}
                 Ok(true) => {
                     due.push_back(partition);
                     if waits.take().is_some() {
-                        tracing::info!(handler = self.lease.handler, "a handler works again");
+                        tracing::info!(handler = self.reader.lease.handler, "a handler works again");
                     }
                 }
                 Err(_) if is_last_pass => return,
                 Err(error) => {
                     due.push_back(partition);
-                    let text = format!("handler {} failed, and will be tried again: {error:#}", self.lease.handler);
+                    let text =
+                        format!("handler {} failed, and will be tried again: {error:#}", self.reader.lease.handler);
                     if waits.is_none() && reports.allows() {
-                        self.store.report(text).await;
+                        self.reader.store.report(text).await;
                     } else if waits.is_none() {
                         tracing::warn!("{text}");
                     }
@@ -117,54 +107,66 @@ impl HandlerRunner {
         }
     }
 
-    /// Returns whether a batch was handled and its progress saved. An error always comes from the handler or its
-    /// events, since the store logs the errors of Redis.
-    async fn feed_batch(&mut self) -> anyhow::Result<bool> {
+    /// Feeds the handler some batches from the lease's partition, and returns whether it took any. An error always comes
+    /// from the handler or its events, since the store logs the errors of Redis.
+    async fn feed_partition(&mut self) -> anyhow::Result<bool> {
         if !self.is_prepared {
-            self.configured.handler.handle(&[]).await?;
+            self.handler.handle(&[]).await?;
             self.is_prepared = true;
         }
-        let batch = match self.store.take_events(&self.lease, self.lease_time, self.batch_size).await {
-            Ok(batch) => batch,
-            Err(error @ StoreError::Overflow(_)) => return Err(error.into()),
-            Err(_) => return Ok(false),
-        };
-        if !std::mem::replace(&mut self.is_retired, batch.is_none()) && self.is_retired {
-            tracing::warn!(
-                handler = self.lease.handler,
-                "a handler was removed; a restart with it configured brings it back"
-            );
-        }
-        let batch = batch.unwrap_or_default();
-        let (count, Some(last)) = (batch.events.len(), batch.events.last().map(|event| event.number)) else {
-            if batch.needs_newer_version {
-                // Release the lease, so that a consumer of a newer version can take over at once.
-                let _ = self.store.release_handler_lease(&self.lease, None).await;
-                anyhow::bail!("its next event needs a consumer of a newer version; upgrade Relayer");
-            }
-            return Ok(false);
-        };
-
-        let mut events = Event::from_batch(batch, &self.mask, self.configured.bodies);
-        events.retain(|event| self.configured.wants(event));
-        let began = Instant::now();
-        let handled = if events.is_empty() { Ok(()) } else { self.handle_under_lease(&events).await };
-        self.batch_size = match began.elapsed() {
-            took if handled.is_err() || took > BATCH_TIME => (count / 2).max(1),
-            _ => self.batch_size.max(count * 2).min(MAX_EVENTS),
-        };
-        let is_noted = self.store.release_handler_lease(&self.lease, handled.is_ok().then_some(last)).await.is_ok();
-        handled.map(|()| is_noted)
+        let outcome = self.feed_batches().await;
+        // The lease is released after an error too, since another consumer may be able to reach MongoDB, or be newer.
+        let is_progress_saved = self.reader.release_lease(self.handled).await;
+        let has_handled_any = self.handled.take().is_some();
+        outcome.map(|()| has_handled_any && is_progress_saved)
     }
 
-    async fn handle_under_lease(&mut self, events: &[Event]) -> anyhow::Result<()> {
-        let mut handling = pin!(self.configured.handler.handle(events));
-        loop {
-            match timeout(self.lease_time.duration() / 4, &mut handling).await {
-                Ok(handled) => return handled,
-                // An error is ignored, because losing the lease only means that another consumer repeats these events.
-                Err(_) => _ = self.store.extend_handler_lease(&self.lease, self.lease_time).await,
+    /// While the handler works on one batch, we save the progress of the one before, and only then read the one after. So
+    /// at most two batches are ever read and not saved, which an erasure relies on.
+    async fn feed_batches(&mut self) -> anyhow::Result<()> {
+        let mut next = self.reader.read(self.batch_size, None).await?;
+        for batches_left in (0..MAX_BATCHES_IN_A_ROW).rev() {
+            let Some(batch) = next else { break };
+            let (reader, saved) = (&self.reader, self.handled);
+            let larger_size = (2 * batch.count).clamp(FIRST_BATCH_SIZE.min(self.batch_size), MAX_EVENTS);
+            let read_ahead = async {
+                let is_saved = saved.is_none() || reader.extend_lease(saved).await;
+                let goes_on = is_saved && batch.has_more && batches_left > 0;
+                if !goes_on {
+                    return Ok(None);
+                }
+                // A read that stalls must not hold up saving this batch's progress.
+                timeout(BATCH_TIME, reader.read(larger_size, Some(batch.last))).await.unwrap_or(Ok(None))
+            };
+            let ((outcome, took), ahead) =
+                tokio::join!(handle_under_lease(&mut *self.handler, &batch.events, reader), read_ahead);
+            if outcome.is_err() || took > BATCH_TIME {
+                self.batch_size = (batch.count / 2).max(1);
+                return outcome.map(|()| self.handled = Some(batch.last));
             }
+            self.handled = Some(batch.last);
+            self.batch_size = if batch.has_more { larger_size } else { larger_size.max(self.batch_size) };
+            next = ahead?;
+        }
+        Ok(())
+    }
+}
+
+/// Also returns how long the handler took.
+async fn handle_under_lease(
+    handler: &mut dyn Handler,
+    events: &[Event],
+    reader: &EventReader,
+) -> (anyhow::Result<()>, Duration) {
+    if events.is_empty() {
+        return (Ok(()), Duration::ZERO);
+    }
+    let (began, mut handling) = (Instant::now(), pin!(handler.handle(events)));
+    loop {
+        match timeout(reader.lease_time.duration() / 4, &mut handling).await {
+            Ok(outcome) => return (outcome, began.elapsed()),
+            // A failure is ignored, because losing the lease only means that another consumer repeats these events.
+            Err(_) => _ = reader.extend_lease(None).await,
         }
     }
 }

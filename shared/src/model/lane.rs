@@ -12,7 +12,7 @@ use super::{
 const MAX_NAME_LEN: usize = 128;
 
 /// The queue that a job waits in. Its name is `<user>/` followed by `<origin>`, `lanes/<name>`, `callbacks/<origin>`,
-/// `callbacks/lanes/<name>` or `channels/<id>`.
+/// `callbacks/lanes/<name>`, `channels/<id>` or `channels/<id>/answers`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
 pub struct Lane(Arc<str>);
 

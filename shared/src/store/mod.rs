@@ -37,7 +37,7 @@ pub use self::{
     events::{
         handlers::HandlerStatus,
         registration::Registration,
-        take::{EventBatch, HandlerLease, LoggedEvent},
+        take::{EventBatch, HandlerLease, LoggedEvent, WantedEvents},
     },
     lanes::scan::LaneCounts,
     lanes::{

@@ -12,7 +12,7 @@ use relayer_shared::{
         mask::Mask,
         outcome::{Outcome, Response, State},
     },
-    store::{BatchId, Capacity, Claimant, HandlerLease, Lease, Occupancy, SettleReply, Settlement},
+    store::{BatchId, Capacity, Claimant, HandlerLease, Lease, Occupancy, SettleReply, Settlement, WantedEvents},
 };
 
 use super::state::{Entry, HANDLER, HOUR, Model, Place};
@@ -164,7 +164,12 @@ impl Model {
     pub async fn feed_handler(&mut self) {
         let Some(events) = &mut self.events else { return };
         let lease = HandlerLease { partition: Partition(0), handler: HANDLER.to_owned(), token: "model".to_owned() };
-        let batch = self.store.take_events(&lease, HOUR, self.random.usize(1..400)).await.unwrap().unwrap();
+        let batch = self
+            .store
+            .take_events(&lease, HOUR, WantedEvents { max_events: self.random.usize(1..400), after: None, kinds: &[] })
+            .await
+            .unwrap()
+            .unwrap();
         for event in &batch.events {
             let id = event.id.unwrap();
             assert!(batch.jobs.contains_key(&id), "the record of {id} is gone before its events");

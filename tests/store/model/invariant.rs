@@ -5,19 +5,28 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::state::{Entry, Place};
 
-/// Returns every key but the records, each with the items of its value. A hash has its fields and values in turn.
+/// Returns every key but the records, each with the items of its value. A hash has its fields and values in turn. The
+/// three numbers of the lanes' counts come as three hashes.
 const READ_ALL: &str = "
   local read = { list = { 'LRANGE', 0, -1 }, hash = { 'HGETALL' }, zset = { 'ZRANGE', 0, -1 }, set = { 'SMEMBERS' } }
   local all = {}
   for _, key in ipairs(redis.call('KEYS', ARGV[1] .. '*')) do
     local name = string.sub(key, #ARGV[1] + 1)
     local kind = string.match(name, '^[^:]*')
-    local command = not string.find(' result letter cancelling events ended job channels last_values user_bytes ', ' ' .. kind .. ' ', 1, true)
+    local command = not string.find(' result letter cancelling events ended job channels last_values user_bytes lane_counts ', ' ' .. kind .. ' ', 1, true)
       and read[redis.call('TYPE', key).ok]
     if command or kind == 'job' then
       all[#all + 1] = { name, command and redis.call(command[1], key, unpack(command, 2)) or {} }
     end
   end
+  local fields, by_name = redis.call('HGETALL', ARGV[1] .. 'lane_counts'), { {}, {}, {} }
+  for index = 1, #fields, 2 do
+    local counts = { struct.unpack('>ddd', fields[index + 1]) }
+    for which, items in ipairs(by_name) do
+      if counts[which] > 0 then items[#items + 1], items[#items + 2] = fields[index], string.format('%d', counts[which]) end
+    end
+  end
+  for which, name in ipairs({ 'depths', 'lane_bytes', 'busy' }) do all[#all + 1] = { name, by_name[which] } end
   return all";
 
 pub struct Snapshot(BTreeMap<String, Vec<String>>);

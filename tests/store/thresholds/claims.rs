@@ -174,3 +174,40 @@ async fn a_nearly_full_redis_refuses_channels_and_runs_jobs_that_store_one_at_a_
         assert_eq!(api.result(&id).await["state"], "completed");
     }
 }
+
+#[tokio::test]
+async fn a_claim_of_many_lanes_finds_the_few_that_are_paused_and_reads_each_record_whole() {
+    let (redis, target) = (quick_redis().await, Target::ok().await);
+    let (_listener, api) = redis.listener(&[]).await;
+    let (paused, body_of) = ([0, 1, 37, 99], |lane: usize| format!("{lane:<1000}"));
+    let relay =
+        async |lane: usize| api.offer(&target.url, &[("x-relayer-lane", &lane.to_string())], body_of(lane)).await.id();
+    let ids = many(100, relay).await;
+    for lane in paused {
+        api.post(&format!("/lanes/{lane}/pause"), json!({})).await.ok();
+    }
+    let _consumer = redis.consumer(&[]).await;
+    let received = target.gets(96).await;
+    until("only the paused jobs are left", async || api.get("/status").await.ok()["backlog"] == 4).await;
+    assert_eq!(target.count(), 96);
+    for request in received {
+        let lane = ids.iter().position(|id| *id == request.id()).unwrap();
+        assert!(!paused.contains(&lane) && request.body == body_of(lane).as_bytes(), "{lane}");
+    }
+}
+
+#[tokio::test]
+async fn jobs_in_flight_whose_ids_start_alike_are_all_listed() {
+    let (system, target) = (System::on(quick_redis().await, &[], &[]).await, Target::always(Act::Hold).await);
+    system.api.relay(&target.url, &[LONG_TIMEOUT]).await;
+    target.first().await;
+    let add_twin = "local lease = redis.call('KEYS', KEYS[1] .. '*')[1]
+                    local id, held = unpack(redis.call('HGETALL', lease))
+                    local twin = id:sub(1, 9) .. (id:sub(10, 10) == 'a' and 'b' or 'a') .. id:sub(11)
+                    redis.call('SET', KEYS[2] .. twin, redis.call('GET', KEYS[2] .. id))
+                    redis.call('HSET', lease, twin, twin .. held:sub(37))";
+    super::seed(&system.redis, add_twin, &["lease:", "job:"]);
+    for limit in [1, 100] {
+        assert_eq!(super::all_pages(&system.api, &format!("/jobs?limit={limit}"), "jobs").await.len(), 2);
+    }
+}

@@ -79,9 +79,10 @@ async fn the_audit_repairs_nothing_among_more_jobs_than_it_counts() {
                           redis.call('HSET', KEYS[2] .. lane, string.sub(ticket, 1, 36), ticket .. ' ' .. lane)
                         end
                         redis.call('ZADD', KEYS[3], '4e12', lane)
-                        redis.call('HSET', KEYS[4], lane, #tickets)
+                        local counts = redis.call('HGET', KEYS[4], lane)
+                        redis.call('HSET', KEYS[4], lane, counts:sub(1, 16) .. struct.pack('>d', #tickets) .. counts:sub(25))
                       end";
-    seed(&redis, lease_most, &["lane:", "lease:", "leases", "busy"]);
+    seed(&redis, lease_most, &["lane:", "lease:", "leases", "lane_counts"]);
     assert_contains(&doctor().await, "none is stranded");
 }
 

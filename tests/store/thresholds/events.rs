@@ -15,14 +15,15 @@ async fn a_backlog_of_more_events_than_the_largest_batch_arrives_in_order() {
     let (redis, log, webhook) = (quick_redis().await, File::with(""), Target::always(Act::Hold).await);
     let config = handler_config(&copy_events_to(&log), "bodies = false");
     let (_listener, api) = redis.listener(&["--config", config.path()]).await;
-    // Batches double in size, so some 2,000 events pass before the largest is reached.
-    api.channel("t", "c", json!({"webhook": webhook.url, "timeout": "1h"})).await;
-    publish_numbers(&api, "t", 5000).await;
+    // Batches double in size, so some 1,000 events pass before the largest is reached. There are more
+    // batches than a consumer takes in a row.
+    api.channel("t", "c", json!({"webhook": webhook.url, "timeout": "1h", "capacity": 12_000})).await;
+    publish_numbers(&api, "t", 12_000).await;
     let _consumer = redis.consumer(&["--config", config.path()]).await;
     webhook.first().await;
     api.handler_with_backlog("exec", 0).await;
     // Each job is pending, and the first is processing too.
-    assert_eq!(sequence_numbers(&events_in(&log)), Vec::from_iter(0..5001));
+    assert_eq!(sequence_numbers(&events_in(&log)), Vec::from_iter(0..12_001));
 }
 
 #[tokio::test]
@@ -78,4 +79,58 @@ async fn max_backlog_drops_more_events_than_one_trim_takes() {
     let handler = &api.get("/handlers").await.ok()["handlers"][0];
     assert_eq!((&handler["backlog"], &handler["dropped"]), (&json!(10), &json!(119_990)));
     assert_eq!(redis.call::<usize>(&["LLEN", &redis.key("events")]), 10);
+}
+
+#[tokio::test]
+async fn a_handler_that_wants_other_states_has_no_records_read() {
+    let (redis, log) = (quick_redis().await, File::with(""));
+    let config = handler_config(&copy_events_to(&log), "states = ['error']");
+    let (_listener, api) = redis.listener(&["--config", config.path()]).await;
+    api.relay_many(100, &closed_url(), &[DELAYED]).await;
+    let _consumer = redis.consumer(&["--config", config.path()]).await;
+    api.handler_with_backlog("exec", 0).await;
+    assert!(!redis.says(&["INFO", "commandstats"], "cmdstat_mget"));
+
+    let id = api.relay(&closed_url(), &[]).await;
+    until("the handler has the failure", async || !events_in(&log).is_empty()).await;
+    assert_eq!((column(&events_in(&log), "id"), &events_in(&log)[0]["task"]["body"]), (id, &json!("hello")));
+}
+
+#[tokio::test]
+async fn small_and_large_records_and_large_events_arrive_in_order() {
+    let (redis, log) = (quick_redis().await, File::with(""));
+    let (config, target) =
+        (handler_config(&copy_events_to(&log), ""), Target::always(Act::body("y".repeat(60_000))).await);
+    let (_listener, api) = redis.listener(&["--config", config.path()]).await;
+    let without_handler = redis.consumer(&[]).await;
+    let sizes = [10, 60_000, 70_000, 200_000];
+    let ids = many(80, async |number| api.offer(&target.url, &[BODY], "x".repeat(sizes[number % 4])).await.id()).await;
+    redis.drained().await;
+    drop(without_handler);
+
+    let _consumer = redis.consumer(&["--config", config.path()]).await;
+    api.handler_with_backlog("exec", 0).await;
+    let events = events_in(&log);
+    assert_eq!(sequence_numbers(&events), Vec::from_iter(0..4 * 80));
+    for event in events {
+        let size = sizes[ids.iter().position(|id| event["id"] == **id).unwrap() % 4];
+        assert_eq!(text(&event["task"]["body"]).len(), size.min(65_536));
+    }
+}
+
+#[tokio::test]
+async fn an_erasure_waits_for_the_batch_that_was_read_ahead() {
+    // The first batch of eight is quick enough for the one after it to be used.
+    let log = File::with("");
+    let script = format!("while read -r line; do sleep 0.04; echo \"$line\" >> {}; echo ok; done", log.path());
+    let (redis, config) = (quick_redis().await, handler_config(&script, ""));
+    let (_listener, api) = redis.listener(&["--config", config.path()]).await;
+    api.relay_many(40, &closed_url(), &[DELAYED]).await;
+    let _consumer = redis.spawn(CONSUMER, &["--config", config.path()]);
+    until("the handler has begun", async || !events_in(&log).is_empty()).await;
+
+    api.post("/erase", json!({"owner": "admin"})).await.ok();
+    let handled_by_then = events_in(&log).len();
+    api.handler_with_backlog("exec", 0).await;
+    assert_eq!(events_in(&log).len(), handled_by_then);
 }

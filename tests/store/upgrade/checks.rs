@@ -120,6 +120,8 @@ impl Upgrade {
             let job = api.get(&format!("/jobs/{id}")).await.ok();
             assert_includes(&job, &json!({"state": "retrying", "attempts": 2}), id);
         }
+        let retrying = api.get("/lanes?sort=retrying").await.ok()["totals"]["retrying"].as_u64();
+        assert!(retrying >= Some(self.fixture.deep.len() as u64), "{retrying:?}");
     }
 
     /// A consumer must be running.

@@ -102,7 +102,7 @@ async fn a_long_event_log_is_converted_whole_and_in_order() {
     let entries: Vec<Vec<u8>> = upgrade.redis.call(&["LRANGE", &log, "-5000", "-1"]);
     assert_eq!(entries.len(), 5000);
     for (index, entry) in entries.iter().enumerate() {
-        let parts: Vec<_> = entry.splitn(4, |byte| *byte == b' ').collect();
-        assert_eq!((parts[0], parts[3][0]), ((index + 1).to_string().as_bytes(), 2));
+        let parts: Vec<_> = entry.splitn(5, |byte| *byte == b' ').collect();
+        assert_eq!((parts[0], parts[4][0]), ((index + 1).to_string().as_bytes(), 2));
     }
 }

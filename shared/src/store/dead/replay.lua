@@ -16,16 +16,15 @@ for _, fields in ipairs(request.jobs) do
     if again.lane_limits then apply_lane_limits(job.lane, again.lane_limits, 'HSETNX') end
     if again.result_labels then results.start(again, true) end
     push_to_lanes('RPUSH', { [job.lane] = { write_ticket(job) } })
-    set_origins({ [job.lane] = again.origin })
-    redis.call('HINCRBY', keys.depths, job.lane, 1)
     count_usage('jobs', 1, job.bytes - job.moved_bytes)
-    ledger.add_to_lane('redis', job.lane, job.bytes - job.moved_bytes + ledger.JOB_OVERHEAD_BYTES)
+    count_new_jobs(job.lane, 1, job.bytes - job.moved_bytes, again.origin)
     if job.moved_bytes > 0 then ledger.add_to_lane('overflow', job.lane, job.moved_bytes) end
     count_channel_job(job.lane, 1, job.bytes)
-    if has_history(job.kind) then add_event(job.id, 0, payloads[request.pending_event]) end
+    if has_history(job.kind) then add_event(job.id, job.bytes, 0, payloads[request.pending_event]) end
     replayed = replayed + 1
   end
 end
-write_depths()
+write_channel_depths()
+ledger.write()
 write_events()
 return reply({ replayed = replayed })

@@ -29,7 +29,8 @@ script!("dead/trim.lua": Trim => TrimReply);
 
 impl Store {
     /// Removes a partition's expired letters. When all partitions together are over `budget`, a partition that has more
-    /// than an equal share also loses its oldest letters. `sizes` holds the bytes that each partition had when it was
+    /// than an equal share also loses the oldest
+    /// letters of the user who has the most. `sizes` holds the bytes that each partition had when it was
     /// last trimmed. Returns how many letters were dropped because of the budget.
     pub async fn trim_dead_letters(
         &self,

@@ -8,7 +8,7 @@ local number, bytes, blank = math.max(request.first, start), 0, payloads[request
 local page_end = math.min(number + PAGE, stop)
 while number < page_end and bytes < MAX_BYTES do
   local entry = redis.call('LINDEX', keys.events, whole(number - start)) or ''
-  local head, id = string.match(entry, '^(%d+ (%x[%x-]*) %d+ )')
+  local head, id = string.match(entry, '^(%d+ (%x[%x-]*) %d+ %d+ )')
   local is_erased = id and redis.call('GETRANGE', key_for.ended(id), 0, #request.marker) == request.marker
   if is_erased and entry ~= head .. blank then redis.call('LSET', keys.events, whole(number - start), head .. blank) end
   number, bytes = number + 1, bytes + #entry

@@ -57,7 +57,7 @@ local next_position
 if from.queue then next_position = search_queue(from.queue) else next_position = search_leased(from.leased) end
 if count > 0 then
   count_in_channel(id, -count, -bytes, -bytes)
-  write_depths()
+  write_channel_depths()
   wake_up('news', id)
 end
 return reply({ erased = count, unknown_topics = unknown, pages = pages, next = next_position })

@@ -47,12 +47,12 @@ struct ReadInProgress {}
 
 #[derive(Deserialize)]
 struct InProgress {
-    batches: Vec<Batch>,
+    batches: Vec<HeldBatch>,
     plans: Vec<String>,
 }
 
 #[derive(PartialEq, Deserialize)]
-struct Batch {
+struct HeldBatch {
     handler: String,
     first: u64,
 }
@@ -82,9 +82,11 @@ impl Store {
         Ok(())
     }
 
-    /// Waits until the handlers are done with the batches that they hold now. Returns one that is not by the deadline.
+    /// Waits until the handlers are done with the batches that they hold now. Returns the name of a handler that
+    /// is still busy at the deadline.
     pub(super) async fn wait_for_handlers(&self, deadline: Instant) -> Result<Option<String>, StoreError> {
-        for client in &self.0.clients {
+        // A consumer reads a handler's next batch while the handler works on one, so each partition is awaited twice.
+        for client in self.0.clients.iter().flat_map(|client| [client, client]) {
             let mut awaited = client.run(&ReadInProgress {}).await?.batches;
             while let Some(batch) = awaited.first() {
                 if Instant::now() >= deadline {

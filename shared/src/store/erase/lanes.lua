@@ -1,8 +1,10 @@
 -- Goes through a page of the partition's keys or of its rejections, and forgets what is kept about an owner's empty lanes.
+-- @include usage/include/lane_counts.lua
+
 local PAGE = 1000
 
 local function is_forgotten(lane)
-  return string.sub(lane, 1, #request.owner + 1) == request.owner .. '/' and redis.call('HEXISTS', keys.depths, lane) == 0
+  return string.sub(lane, 1, #request.owner + 1) == request.owner .. '/' and lane_counts.of(lane).jobs == 0
 end
 
 local cursor, found

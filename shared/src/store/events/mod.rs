@@ -3,5 +3,6 @@
 
 pub mod add;
 pub mod handlers;
+mod records;
 pub mod registration;
 pub mod take;

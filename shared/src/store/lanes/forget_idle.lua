@@ -9,7 +9,7 @@ local idle = redis.call('ZRANGE', keys.idle, '-inf', whole(now_ms - request.idle
 for _, lane in ipairs(idle) do
   local limits = read_limits(lane)
   local opens_at = math.max(limits.opens_at, limits.window and limits.window.count > 0 and limits.window.ends_at or 0)
-  if redis.call('HEXISTS', keys.depths, lane) == 1 then
+  if lane_counts.of(lane).jobs > 0 then
     redis.call('ZREM', keys.idle, lane)
   -- The lane may not start its next job yet. Forgetting its limits now would let callers exceed a slow rate.
   elseif opens_at > now_us then

@@ -18,7 +18,7 @@ for index, lane in ipairs(request.lanes) do
   local control, limits = read_control(lane) or {}, read_limits(lane)
   local window = limits.window
   local first = redis.call('LINDEX', held_back_key(lane), 0) or redis.call('LINDEX', lane_key(lane), 0)
-  local depth = tonumber(redis.call('HGET', keys.depths, lane)) or 0
+  local depth = lane_counts.of(lane).jobs
   local failed_ms, last_error = string.match(redis.call('HGET', keys.failing, lane) or '', '^(%d+) %d+ (.*)$')
   local rejected, rejected_ms, rejection = string.match(redis.call('HGET', keys.rejections, lane) or '', '^(%d+) (%d+) (.*)$')
   lanes[index] = {

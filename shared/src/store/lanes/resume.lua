@@ -14,6 +14,6 @@ for _, lane in ipairs(request.lanes) do resume(lane) end
 local cursor, lanes = unpack(redis.call('SSCAN', keys.suspended, request.cursor, 'COUNT', PAGE))
 local still_suspended = {}
 for _, lane in ipairs(lanes) do
-  if redis.call('HEXISTS', keys.depths, lane) == 0 then resume(lane) else still_suspended[#still_suspended + 1] = lane end
+  if lane_counts.of(lane).jobs == 0 then resume(lane) else still_suspended[#still_suspended + 1] = lane end
 end
 return reply({ cursor = cursor, still_suspended = still_suspended })

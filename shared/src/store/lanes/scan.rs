@@ -14,7 +14,7 @@ const MAX_LISTED: usize = 200_000;
 #[serde(rename_all = "snake_case")]
 enum Index {
     Administered,
-    Depths,
+    LaneCounts,
     Failing,
     Rejections,
     Retrying,
@@ -50,7 +50,7 @@ impl Store {
     /// The lanes of `owner`, or of everyone, that have unfinished jobs, recent rejections or settings.
     pub async fn lane_names(&self, owner: Option<&str>, only_failing: bool) -> Result<BTreeSet<String>, StoreError> {
         let indexes: &[Index] =
-            if only_failing { &[Index::Failing] } else { &[Index::Administered, Index::Depths, Index::Rejections] };
+            if only_failing { &[Index::Failing] } else { &[Index::Administered, Index::LaneCounts, Index::Rejections] };
         Ok(self.scan_lanes(owner, indexes).await?.into_keys().collect())
     }
 
@@ -58,7 +58,7 @@ impl Store {
     pub async fn lane_counts(&self, owner: Option<&str>) -> Result<BTreeMap<String, LaneCounts>, StoreError> {
         self.scan_lanes(
             owner,
-            &[Index::Failing, Index::Retrying, Index::Rejections, Index::Depths, Index::Administered],
+            &[Index::Failing, Index::Retrying, Index::Rejections, Index::LaneCounts, Index::Administered],
         )
         .await
     }
@@ -83,7 +83,7 @@ impl Store {
                     let counts = all.entry(lane).or_default();
                     match index {
                         Index::Administered => {}
-                        Index::Depths => counts.depth += number,
+                        Index::LaneCounts => counts.depth += number,
                         Index::Failing => counts.is_failing = true,
                         Index::Rejections => counts.rejected += number,
                         Index::Retrying => counts.retrying += number,

@@ -27,6 +27,8 @@ const TICKETS_PER_STEP: usize = 2000;
 enum Scanned {
     Keys,
     Channels,
+    Depths,
+    Busy,
     Timers,
 }
 
@@ -107,7 +109,7 @@ impl<'a> Converted<'a> {
             channel: channel.flatten().map(|channel| ChannelFacts {
                 id: channel.id,
                 lane: channel.lane(),
-                is_poll: channel.outlet.concurrency().is_none(),
+                is_poll: channel.outlet.is_poll(),
             }),
         }
     }
@@ -144,7 +146,7 @@ script!("migrate/events.lua": MoveEvents => MoveEventsReply);
 /// Converts everything but the event log. Returns how many records that took.
 pub async fn keys(scripts: &mut ScriptRunner) -> Result<usize, StoreError> {
     let mut converted = 0;
-    for scanned in [Scanned::Keys, Scanned::Channels, Scanned::Timers] {
+    for scanned in [Scanned::Keys, Scanned::Channels, Scanned::Depths, Scanned::Busy, Scanned::Timers] {
         // A cursor means nothing after a failover, so none is stored. A scan that starts again skips what is converted.
         let mut next = Some("0".to_owned());
         while let Some(cursor) = next {

@@ -1,4 +1,5 @@
-//! Migrates a partition from format 1, which Relayer 0.1.0 wrote, to format 2. No other code knows format 1.
+//! Migrates a partition from format 1, which Relayer 0.1.0 wrote, to format 2.
+//! Elsewhere, only a schedule's runs allow for format 1 (`schedules/include/runs.lua`).
 //!
 //! Every listener and consumer runs this on each new connection, before it uses the partition. First `lock_out.rs`
 //! disconnects any 0.1.0 process. Then the data is converted in place, in small steps. Each step is safe to repeat, and

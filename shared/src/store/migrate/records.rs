@@ -69,11 +69,12 @@ pub fn convert(kind: RecordKind, old: &[u8]) -> Option<Vec<u8>> {
     Some(record::encode(&read(shape, old)?))
 }
 
-/// An entry of the event log is three words and a record, with spaces between them.
+/// An entry of the event log is three words and a record, with spaces between them. Format 2 has a fourth word, the
+/// size of the job's record, which is 0 if it is not known.
 pub fn convert_event(entry: &[u8]) -> Option<Vec<u8>> {
     let change = entry.splitn(4, |byte| *byte == b' ').nth(3)?;
     let words = &entry[..entry.len() - change.len()];
-    Some([words, &record::encode(&read(&CHANGE, change.strip_prefix(&[1])?)?)].concat())
+    Some([words, b"0 ", &record::encode(&read(&CHANGE, change.strip_prefix(&[1])?)?)].concat())
 }
 
 fn read(shape: &Shape, mut bytes: &[u8]) -> Option<Value> {

@@ -1,8 +1,9 @@
--- Goes through one page of the partition's keys, its channels or its timers. It makes the changes that need no decoding,
--- and lists the records and lanes that further steps must convert.
+-- Goes through one page of the partition's keys, its channels, its lanes' counts or its timers. It makes the changes
+-- that need no decoding, and lists the records and lanes that further steps must convert.
 -- @include migrate/include/migration.lua
 -- @include redis/include/expiry.lua
 -- @include topics/include/catalog.lua
+-- @include usage/include/lane_counts.lua
 
 local PAGE = 500
 -- These keys served only the 0.1.0 processes that were running.
@@ -54,6 +55,18 @@ local function visit_channel(name)
   if not redis.call('ZSCORE', keys.catalog_changes, name) then note_change(name, false) end
 end
 
+-- Moves a page of one of the hashes in which format 1 counted each lane's jobs. Returns the cursor.
+local function move_counts(hash, field)
+  local cursor, found = unpack(redis.call('HSCAN', prefix .. hash, request.cursor, 'COUNT', PAGE))
+  local moved = {}
+  for index = 1, #found, 2 do
+    lane_counts.change(found[index])[field], moved[#moved + 1] = found[index + 1] + 0, found[index]
+  end
+  lane_counts.write()
+  call_with(moved, 'HDEL', prefix .. hash)
+  return cursor
+end
+
 if not is_migrating() then return reply({ cursor = '0', records = records, lanes = lanes }) end
 
 local cursor, found
@@ -63,6 +76,10 @@ if request.scanned == 'keys' then
 elseif request.scanned == 'channels' then
   cursor, found = unpack(redis.call('HSCAN', keys.channels, request.cursor, 'COUNT', PAGE))
   for index = 1, #found, 2 do visit_channel(found[index]) end
+elseif request.scanned == 'depths' then
+  cursor = move_counts('depths', 'jobs')
+elseif request.scanned == 'busy' then
+  cursor = move_counts('busy', 'busy')
 else
   cursor, found = unpack(redis.call('HSCAN', keys.timed, request.cursor, 'COUNT', PAGE))
   note_attempts(found)

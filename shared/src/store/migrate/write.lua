@@ -5,7 +5,7 @@
 -- @include usage/include/ledger.lua
 
 local function count_job(kind, id, old_bytes, new_bytes, job)
-  local owner, letter_bytes = string.match(job.lane, '^[^/]*'), redis.call('HGET', letter_key(id), 'bytes')
+  local owner, letter_bytes = owner_of(job.lane), redis.call('HGET', letter_key(id), 'bytes')
   if kind == 'schedule' then
     ledger.add('redis', owner, 'schedules', new_bytes + ledger.JOB_OVERHEAD_BYTES)
   elseif kind == 'job' and letter_bytes then
@@ -14,7 +14,8 @@ local function count_job(kind, id, old_bytes, new_bytes, job)
   elseif kind == 'job' then
     -- The job's ticket keeps the old size, and that is what is subtracted when the job ends.
     ledger.add_to_lane('redis', job.lane, old_bytes + ledger.JOB_OVERHEAD_BYTES)
-    if job.origin then redis.call('HSET', keys.origins, job.lane, job.origin) end
+    if redis.call('HEXISTS', keys.last_errors, id) == 1 then redis.call('HINCRBY', keys.retrying, job.lane, 1) end
+    if job.origin then lane_counts.change(job.lane).origin = job.origin end
   end
 end
 

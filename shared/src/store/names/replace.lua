@@ -2,9 +2,10 @@
 -- @include names/include/names.lua
 -- @include names/include/replace.lua
 -- @include queue/include/cancel.lua
+-- @include queue/include/cancelling.lua
 -- @include usage/include/ledger.lua
 
-local cancellation = { event = payloads[request.cancellation.event], result_ttl_ms = request.cancellation.result_ttl_ms }
+local cancellation = cancelling.read(request.cancellation, payloads)
 local found = {}
 for index, name in ipairs(request.names) do
   local entry = names.entry_of(name.field)

@@ -36,7 +36,8 @@ for _, first_held in ipairs(held and request.first_tickets or {}) do
     local lane = first.lane
     push_to_lanes('RPUSH', { [lane] = { write_ticket(ticket_by_id(first_held)) } })
     -- The error that stranded the job may or may not have subtracted it from the lane's depth.
-    if redis.call('HEXISTS', keys.depths, lane) == 0 then redis.call('HSET', keys.depths, lane, 1) end
+    if lane_counts.of(lane).jobs == 0 then lane_counts.change(lane).jobs = 1 end
   end
 end
+lane_counts.write()
 return reply({ findings = findings })

@@ -7,7 +7,7 @@
 
 start_audit(request.repairs)
 
-local cursor, fields = unpack(redis.call('HSCAN', keys.depths, request.cursor, 'COUNT', PAGE))
+local cursor, fields = unpack(redis.call('HSCAN', keys.lane_counts, request.cursor, 'COUNT', PAGE))
 
 local held, timed
 
@@ -37,4 +37,5 @@ for index = 1, #fields, 2 do
   check_busy(fields[index])
   check_ready(fields[index])
 end
+lane_counts.write()
 return reply({ cursor = cursor, findings = findings })

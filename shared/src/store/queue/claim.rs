@@ -40,8 +40,8 @@ struct ClaimReply {
     /// The origin of each lane that is not an origin's default lane.
     #[serde(default)]
     origins: HashMap<Lane, Lane>,
-    /// One record for each ticket.
-    records: PayloadRange,
+    /// One record for each ticket, if they are small enough to be included.
+    records: Option<PayloadRange>,
     next_claim_in_ms: Option<u64>,
     left_jobs_behind: bool,
     has_limited_lane: bool,
@@ -121,23 +121,29 @@ impl Store {
             reads_overflow: self.overflow().is_ok_and(Documents::is_readable),
         };
         let has_jobs = |reply: &ClaimReply| !reply.tickets.is_empty();
-        let (reply, records) = self.client(lease.partition).run_replicated_if(&request, &payloads, has_jobs).await?;
+        let client = self.client(lease.partition);
+        let (reply, included) = client.run_replicated_if(&request, &payloads, has_jobs).await?;
 
-        let records = records.range(reply.records);
-        let jobs =
-            reply.tickets.iter().zip(records).zip(self.moved_records(records)).filter_map(|((text, record), moved)| {
-                let ticket: Ticket =
-                    text.parse().inspect_err(|_| tracing::error!(text, "skipping a corrupt ticket")).ok()?;
-                Some(ClaimedJob {
-                    origin: reply.origins.get(&ticket.lane).cloned(),
-                    ticket,
-                    job: record::decode_job(record.clone()),
-                    moved,
-                    lease: lease.clone(),
-                    has_handlers: reply.has_handlers,
-                    catalog: reply.catalog,
-                })
-            });
+        // If the lease runs out before this read, a record may be gone. Settling that job then changes nothing.
+        let name_of = |ticket: &String| ["job:", ticket.split(' ').next().unwrap_or_default()].concat();
+        let records = match reply.records {
+            Some(range) => included.range(range).to_vec(),
+            None => client.read_strings(&Vec::from_iter(reply.tickets.iter().map(name_of))).await?,
+        };
+        let moved = self.moved_records(&records);
+        let jobs = reply.tickets.iter().zip(records).zip(moved).filter_map(|((text, record), moved)| {
+            let ticket: Ticket =
+                text.parse().inspect_err(|_| tracing::error!(text, "skipping a corrupt ticket")).ok()?;
+            Some(ClaimedJob {
+                origin: reply.origins.get(&ticket.lane).cloned(),
+                ticket,
+                job: record::decode_job(record),
+                moved,
+                lease: lease.clone(),
+                has_handlers: reply.has_handlers,
+                catalog: reply.catalog,
+            })
+        });
         Ok(Claim {
             jobs: jobs.collect(),
             next_claim_in: reply.next_claim_in_ms.map(Duration::from_millis),

@@ -5,6 +5,7 @@
 -- @include names/include/replace.lua
 -- @include queue/include/accept.lua
 -- @include queue/include/cancel.lua
+-- @include queue/include/cancelling.lua
 -- @include redis/include/repeats.lua
 -- @include schedules/include/schedules.lua
 -- @include usage/include/ledger.lua
@@ -27,7 +28,7 @@ end
 local fields = accept(batch, payloads)
 if fields.is_full then return reply(fields) end
 
-local cancellation = { event = payloads[request.cancellation.event], result_ttl_ms = request.cancellation.result_ttl_ms }
+local cancellation = cancelling.read(request.cancellation, payloads)
 
 -- Returns whether the job has replaced another.
 local function give_name(job, name)

@@ -1,5 +1,6 @@
 -- Cancels some jobs, and frees the idempotency keys of those that were waiting.
 -- @include queue/include/cancel.lua
+-- @include queue/include/cancelling.lua
 -- @include queue/include/idempotency.lua
 -- @include queue/include/locate.lua
 -- @include redis/include/repeats.lua
@@ -7,7 +8,7 @@
 local earlier = earlier_reply(request.batch)
 if earlier then return reply(earlier) end
 
-local cancellation = { event = payloads[request.cancellation.event], result_ttl_ms = request.cancellation.result_ttl_ms }
+local cancellation = cancelling.read(request.cancellation, payloads)
 local fields = { cancelled = 0, marked = 0, already_marked = 0, freed_keys = {} }
 for _, wanted in ipairs(request.jobs) do
   local effect = cancel_job(wanted.ticket, cancellation, wanted.listed and locate_quickly or locate, wanted.listed)

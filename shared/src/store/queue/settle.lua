@@ -14,12 +14,13 @@
 -- @include lanes/include/limits.lua
 -- @include lanes/include/rejections.lua
 -- @include queue/include/cancelling.lua
--- @include queue/include/counts.lua
 -- @include queue/include/ends.lua
+-- @include queue/include/lookups.lua
 -- @include queue/include/new_jobs.lua
 -- @include queue/include/preview.lua
 -- @include queue/include/results.lua
 -- @include queue/include/retries.lua
+-- @include queue/include/tallies.lua
 -- @include queue/include/ticket.lua
 -- @include redis/include/pubsub.lua
 -- @include redis/include/repeats.lua
@@ -75,13 +76,29 @@ local function settle_group(group)
     stale = stale + #ids
     return
   end
-  for _, id in ipairs(ids) do
-    append(settled_by_token, token, id)
-    if has_handlers then add_event(id, group.attempts, payloads[group.event]) end
+  local settled, first = settled_by_token[token] or {}, 1
+  settled_by_token[token] = settled
+  for run, lane in ipairs(group.lanes) do
+    local count, bytes, event_bytes = group.counts[run], 0, 0
+    for index = first, first + count - 1 do
+      settled[#settled + 1], bytes = ids[index], bytes + group.record_sizes[index]
+      if has_handlers then
+        local event = payloads[group.events[index]]
+        add_event(ids[index], group.record_sizes[index], group.attempts, event)
+        event_bytes = event_bytes + #event
+      end
+    end
+    local bytes_in_redis = end_delivered_jobs(lane, ids, first, first + count - 1, bytes, group.attempts)
+    keep_for_events(lane, count, bytes_in_redis + event_bytes)
+    if is_of_channel(group.kind) then
+      count_channel_job(lane, -count, -bytes)
+      channel_health.note({ lane = lane, kind = group.kind })
+    end
+    count_attempts(lane, count)
+    count_in(released, lane, count)
+    first = first + count
   end
-  end_delivered_jobs(group.lane, ids, group.bytes, group.attempts)
-  count_attempts(group.lane, #ids)
-  count_in(released, group.lane, #ids)
+  for _, parent in ipairs(group.parents) do update_result(parent.id, 'callback', payloads[parent.outcome]) end
 end
 
 local function settle_one(item)
@@ -99,7 +116,7 @@ local function settle_one(item)
   local is_stored
   if cancellation then
     -- Of the events that the consumer sent, only the attempt's error is true. The last one announces a retry.
-    if action == 'retry' and item.events[1] then add_event(job.id, job.attempts, payloads[item.events[1]]) end
+    if action == 'retry' and item.events[1] then add_event(job.id, job.bytes, job.attempts, payloads[item.events[1]]) end
     is_stored, action, item.events, item.follow_ups = guarded(cancelling.end_job, job, cancellation), 'cancel', nil, nil
   elseif item.wait_ms then
     is_stored = guarded(try_again, job, item.wait_ms)
@@ -119,7 +136,7 @@ local function settle_one(item)
   if item.lane_wait_ms then guarded(delay_lane, job.lane, item.lane_wait_ms) end
   if item.parent then update_result(item.parent.id, 'callback', payloads[item.parent.outcome]) end
   for _, event in ipairs(has_handlers and item.events or NONE) do
-    add_event(job.id, job.attempts, payloads[event])
+    add_event(job.id, job.bytes, job.attempts, payloads[event])
     -- The last events of a job may hold its response.
     if job.has_freed_record then keep_for_events(job.lane, 0, #payloads[event]) end
   end
@@ -134,8 +151,9 @@ local function settle_one(item)
 end
 
 local function end_leases(token, ids)
-  call_with(ids, 'HDEL', lease_key(token))
-  if redis.call('EXISTS', lease_key(token)) == 0 then redis.call('ZREM', keys.leases, token) end
+  if redis.call('HLEN', lease_key(token)) > #ids then return call_with(ids, 'HDEL', lease_key(token)) end
+  redis.call('DEL', lease_key(token))
+  redis.call('ZREM', keys.leases, token)
 end
 
 for _, item in ipairs(request.items) do
@@ -144,9 +162,13 @@ end
 
 if #follow_ups > 0 then guarded(add_jobs, follow_ups) end
 for token, ids in pairs(settled_by_token) do guarded(end_leases, token, ids) end
-look_for_controls(names_in(attempt_counts))
-for lane, counts in pairs(attempt_counts) do guarded(update_breaker, lane, counts.answers, counts.failures) end
-guarded(note_recovered_lanes)
+local tried_lanes = names_in(answers_by_lane)
+look_for_controls(tried_lanes)
+guarded(lane_counts.load, tried_lanes)
+for lane, answers in pairs(answers_by_lane) do
+  if failures_by_lane[lane] or not has_no_control[lane] then guarded(update_breaker, lane, answers, failures_by_lane[lane] or 0) end
+end
+guarded(note_recovered_lanes, tried_lanes)
 guarded(write_rejections)
 guarded(channel_health.write)
 guarded(release_lanes, released)

@@ -37,17 +37,23 @@ enum Item<'a> {
     One(OneJob<'a>),
 }
 
-/// Delivered jobs of one lease and one lane, which need nothing stored except the same event. A script's cost is mostly
-/// its Redis calls and the strings that it builds, so such jobs are settled together.
-#[derive(Serialize)]
+/// Delivered jobs of one lease, which are alike and need little stored except one event each. A script's cost is mostly its Redis
+/// calls and the tables and strings that it builds, so such jobs are settled together, and travel as columns.
+#[derive(Default, Serialize)]
 struct DeliveredGroup<'a> {
     token: &'a str,
-    ids: Vec<Id>,
-    lane: &'a Lane,
-    /// The size of all their records.
-    bytes: usize,
     attempts: u32,
-    event: Payload,
+    /// The letter of their kind, as in a ticket.
+    kind: char,
+    /// One entry for each job.
+    ids: Vec<Id>,
+    record_sizes: Vec<usize>,
+    events: Vec<Payload>,
+    /// One entry for each run of jobs from the same lane: the lane, and how many jobs they are.
+    lanes: Vec<&'a Lane>,
+    counts: Vec<usize>,
+    /// One entry for each job that is a callback.
+    parents: Vec<ParentUpdate>,
 }
 
 #[derive(Serialize)]
@@ -156,14 +162,16 @@ impl Store {
     }
 }
 
-/// Whether settling this job only has to delete it and log one event.
+/// Whether this job was delivered, and leaves no result, dead letter or further job.
 fn is_plain_delivery(settlement: &Settlement) -> bool {
-    let (ticket, Decision { outcome, next, follow_up, .. }) = (&settlement.claimed.ticket, &settlement.decision);
-    matches!(ticket.kind, JobKind::OneWay | JobKind::WithCallback)
+    let (ticket, Decision { outcome, next, follow_up, retry_after, .. }) =
+        (&settlement.claimed.ticket, &settlement.decision);
+    !matches!(ticket.kind, JobKind::WithResult | JobKind::Forward)
         && *next == Next::End
         && outcome.error.is_none()
         && outcome.rejection().is_none()
         && follow_up.is_none()
+        && retry_after.is_none()
         && settlement.job().is_some_and(|job| job.policy.callback.is_none())
         && ticket.bytes <= PREVIEW_BYTES
 }
@@ -172,21 +180,38 @@ fn share_a_group(one: &Settlement, other: &Settlement) -> bool {
     let (ours, theirs) = (&one.claimed, &other.claimed);
     is_plain_delivery(one)
         && is_plain_delivery(other)
-        && (&ours.lease.token, &ours.ticket.lane, ours.ticket.attempts)
-            == (&theirs.lease.token, &theirs.ticket.lane, theirs.ticket.attempts)
-        && one.decision.outcome == other.decision.outcome
+        && (&ours.lease.token, ours.ticket.attempts, ours.ticket.kind)
+            == (&theirs.lease.token, theirs.ticket.attempts, theirs.ticket.kind)
 }
 
-fn delivered_group<'a>(group: &'a [Settlement], claimant: &Claimant, payloads: &mut Payloads) -> DeliveredGroup<'a> {
-    let first = &group[0].claimed;
-    DeliveredGroup {
+fn delivered_group<'a>(jobs: &'a [Settlement], claimant: &Claimant, payloads: &mut Payloads) -> DeliveredGroup<'a> {
+    let first = &jobs[0].claimed;
+    let mut group = DeliveredGroup {
         token: &first.lease.token,
-        ids: group.iter().map(|each| each.claimed.ticket.id).collect(),
-        lane: &first.ticket.lane,
-        bytes: group.iter().map(|each| each.claimed.ticket.bytes).sum(),
         attempts: first.ticket.attempts + 1,
-        event: payloads.add(encode(&group[0].events(claimant, None)[0])),
+        kind: first.ticket.kind as u8 as char,
+        record_sizes: jobs.iter().map(|each| each.claimed.ticket.bytes).collect(),
+        ids: jobs.iter().map(|each| each.claimed.ticket.id).collect(),
+        ..DeliveredGroup::default()
+    };
+    // The events of a channel's job name its webhook.
+    let has_same_event = |one: &Settlement, next: &Settlement| {
+        one.decision.outcome == next.decision.outcome && one.webhook() == next.webhook()
+    };
+    for alike in jobs.chunk_by(has_same_event) {
+        let event = payloads.add(encode(&alike[0].events(claimant, None)[0]));
+        group.events.extend(alike.iter().map(|_| event));
+        if first.ticket.kind == JobKind::Callback {
+            let outcome = payloads.add(encode(&alike[0].decision.outcome.kept(Persistence::Status)));
+            let parents = alike.iter().filter_map(|each| each.job()?.parent());
+            group.parents.extend(parents.map(|parent| ParentUpdate { id: parent.id, outcome }));
+        }
     }
+    for run in jobs.chunk_by(|one, next| one.claimed.ticket.lane == next.claimed.ticket.lane) {
+        group.lanes.push(&run[0].claimed.ticket.lane);
+        group.counts.push(run.len());
+    }
+    group
 }
 
 fn one_job<'a>(settlement: &'a Settlement, claimant: &Claimant, mask: &Mask, payloads: &mut Payloads) -> OneJob<'a> {

@@ -100,9 +100,8 @@ impl Settlement {
             (_, Next::End, None) => (EventKind::Completed, None),
         };
         let level = self.level_in_events();
-        let is_pushed = matches!(self.claimed.ticket.kind, JobKind::Push | JobKind::Webhook);
         let change = |kind, outcome: &Outcome| Change {
-            webhook: self.job().filter(|_| is_pushed).map(|job| job.url.clone()),
+            webhook: self.webhook().map(str::to_owned),
             outcome: outcome.kept(level).cut(PREVIEW_BYTES),
             ..claimant.change(kind)
         };
@@ -110,6 +109,12 @@ impl Settlement {
         let failed = error.map(|error| change(EventKind::AttemptError, &Outcome::failure(error)));
         let stored = result.map(|result| change(EventKind::PersistenceState, result));
         failed.into_iter().chain([Change { retry_in, ..change(state, outcome) }]).chain(stored).collect()
+    }
+
+    /// The URL that a channel's job was sent to.
+    pub(super) fn webhook(&self) -> Option<&str> {
+        let is_pushed = matches!(self.claimed.ticket.kind, JobKind::Push | JobKind::Webhook);
+        self.job().filter(|_| is_pushed).map(|job| job.url.as_str())
     }
 
     /// How much of the response the job's events include.

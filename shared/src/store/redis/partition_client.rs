@@ -5,6 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use bytes::Bytes;
 use redis::{RedisError, RedisResult};
 use tokio::{
     sync::watch,
@@ -30,6 +31,13 @@ pub struct PartitionClient {
     dialer: Arc<Dialer>,
     current: watch::Receiver<Result<Connection, StoreError>>,
     _stop_reconnecting: DropGuard,
+}
+
+/// Why one call has been repeated so far.
+#[derive(Default)]
+struct Repeats {
+    has_reconnected: bool,
+    redirected_at: Option<Instant>,
 }
 
 impl PartitionClient {
@@ -96,28 +104,56 @@ impl PartitionClient {
         payloads: &Payloads,
         must_replicate: impl Fn(&S::Reply) -> bool,
     ) -> Result<(S::Reply, Payloads), StoreError> {
-        let (mut may_repeat, mut redirected_at) = (true, None::<Instant>);
-        let is_recent = |at: Instant| at.elapsed() < self.dialer.deployment.timeout;
+        let mut repeats = Repeats::default();
         loop {
-            let mut connection = match self.connection().await {
-                Err(_) if redirected_at.is_some_and(is_recent) => continue,
-                connection => connection?,
-            };
-            let error = match self.try_once(&mut connection, request, payloads, &must_replicate).await {
+            let mut connection = self.connection_for(&repeats).await?;
+            match self.try_once(&mut connection, request, payloads, &must_replicate).await {
                 Ok(reply) => return reply,
-                Err(error) => error,
-            };
-            if needs_new_connection(&error) {
-                connection.mark_broken(error.clone().into());
-            }
-            if (is_slot_migrating(&error) || error.code() == Some("MOVED"))
-                && is_recent(*redirected_at.get_or_insert_with(Instant::now))
-            {
-                sleep(SLOT_MIGRATION_POLL).await;
-            } else if !(error.is_connection_dropped() && !error.is_timeout() && std::mem::take(&mut may_repeat)) {
-                return Err(error.into());
+                Err(error) => self.prepare_repeat(&mut repeats, &connection, error).await?,
             }
         }
+    }
+
+    /// Reads strings with no script, since Lua would copy and hash every byte. `names` are keys without the prefix. A
+    /// key that is missing gives empty bytes. The call is repeated as a script is.
+    pub async fn read_strings(&self, names: &[String]) -> Result<Vec<Bytes>, StoreError> {
+        let mut repeats = Repeats::default();
+        loop {
+            let mut connection = self.connection_for(&repeats).await?;
+            match connection.scripts.read_strings(names).await {
+                Ok(values) => return Ok(values),
+                Err(error) => self.prepare_repeat(&mut repeats, &connection, error).await?,
+            }
+        }
+    }
+
+    async fn connection_for(&self, repeats: &Repeats) -> Result<Connection, StoreError> {
+        loop {
+            match self.connection().await {
+                Err(_) if repeats.redirected_at.is_some_and(|at| at.elapsed() < self.dialer.deployment.timeout) => {}
+                connection => return connection,
+            }
+        }
+    }
+
+    /// Returns once the call may be repeated, or else gives the error back.
+    async fn prepare_repeat(
+        &self,
+        repeats: &mut Repeats,
+        connection: &Connection,
+        error: RedisError,
+    ) -> Result<(), StoreError> {
+        if needs_new_connection(&error) {
+            connection.mark_broken(error.clone().into());
+        }
+        if (is_slot_migrating(&error) || matches!(error.code(), Some("MOVED" | "TRYAGAIN")))
+            && repeats.redirected_at.get_or_insert_with(Instant::now).elapsed() < self.dialer.deployment.timeout
+        {
+            sleep(SLOT_MIGRATION_POLL).await;
+            return Ok(());
+        }
+        let was_closed = error.is_connection_dropped() && !error.is_timeout();
+        if was_closed && !std::mem::replace(&mut repeats.has_reconnected, true) { Ok(()) } else { Err(error.into()) }
     }
 
     /// The outer error comes from Redis or the connection. The inner error means that replicas are behind.

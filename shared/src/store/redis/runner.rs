@@ -54,6 +54,16 @@ impl ScriptRunner {
         decode(reply?)
     }
 
+    pub async fn read_strings(&mut self, names: &[String]) -> RedisResult<Vec<Bytes>> {
+        let mut values = Vec::with_capacity(names.len());
+        for names in names.chunks(MAX_ARGUMENTS - 1) {
+            let mut command = redis::cmd("MGET");
+            names.iter().for_each(|name| _ = command.arg([&self.prefix, &**name].concat()));
+            values.extend(command.query_async::<Vec<Value>>(&mut self.connection).await?.into_iter().map(bytes_of));
+        }
+        Ok(values)
+    }
+
     async fn send(
         &mut self,
         source: &Source,
@@ -107,8 +117,11 @@ fn decode<T: DeserializeOwned>(reply: Value) -> RedisResult<(T, Payloads)> {
     };
     let fields = T::deserialize(&mut rmp_serde::Deserializer::from_read_ref(&fields).with_human_readable())
         .map_err(|error| unexpected(format!("{}: {error}", std::any::type_name::<T>())))?;
-    let bytes_of = |payload| if let Value::BulkString(bytes) = payload { bytes.into() } else { Bytes::new() };
     Ok((fields, payloads.into_iter().map(bytes_of).collect()))
+}
+
+fn bytes_of(value: Value) -> Bytes {
+    if let Value::BulkString(bytes) = value { bytes.into() } else { Bytes::new() }
 }
 
 #[cfg(test)]

@@ -34,7 +34,7 @@ if removes and ids == front_ids then clear_front(id, count) else count, bytes = 
 if count == 0 then return reply({ count = 0 }) end
 if removes then
   count_in_channel(id, -count, -bytes, -bytes)
-  write_depths()
+  write_channel_depths()
 end
 -- An ordered channel can go on once no lease is open.
 if not removes or redis.call('EXISTS', due_key(id)) == 0 then wake_up('news', id) end

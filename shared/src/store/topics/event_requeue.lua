@@ -12,6 +12,6 @@ end
 redis.call('RPUSH', queue_key(id), event)
 redis.call('SADD', keys.published, job_id)
 count_in_channel(id, 1, #event, #event)
-write_depths()
+write_channel_depths()
 wake_up('news', id)
 return reply()

@@ -66,10 +66,11 @@ end
 
 if not (is_ordered == '1' and redis.call('EXISTS', due) == 1) then hand_out() end
 
-local next_due = #events == 0 and redis.call('ZRANGE', due, 0, 0, 'WITHSCORES')[2]
+local count = #events
+local next_due = count == 0 and redis.call('ZRANGE', due, 0, 0, 'WITHSCORES')[2]
 return reply({
   events = attach_all(events),
-  moved_page = attach(#events == 0 and moved_page),
-  has_more = redis.call('LLEN', queue) > #events - again or redis.call('EXISTS', returned) == 1,
+  moved_page = attach(count == 0 and moved_page),
+  has_more = redis.call('LLEN', queue) > count - again or redis.call('EXISTS', returned) == 1,
   ask_again_in_ms = next_due and math.max(math.ceil((next_due - now_us) / 1000), 0) or nil,
 })

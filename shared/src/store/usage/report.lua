@@ -1,7 +1,9 @@
 -- Reads a page of the ledger: of its users, or of the lanes in one place.
+-- @include usage/include/lane_counts.lua
+
 local PAGE = 1000
 
-local key = request.index == 'users' and keys.user_bytes or request.index == 'redis' and keys.lane_bytes or keys.lane_overflow
+local key = request.index == 'users' and keys.user_bytes or request.index == 'redis' and keys.lane_counts or keys.lane_overflow
 local cursor, fields = unpack(redis.call('HSCAN', key, request.cursor, 'MATCH', request.pattern, 'COUNT', PAGE))
 local users, lanes = {}, {}
 for index = 1, #fields, 2 do
@@ -11,7 +13,7 @@ for index = 1, #fields, 2 do
       for kind, bytes in pairs(kinds) do users[#users + 1] = { name = name, kind = kind, bytes = bytes, is_moved = place == 'overflow' } end
     end
   else
-    lanes[#lanes + 1] = { name = name, bytes = value + 0 }
+    lanes[#lanes + 1] = { name = name, bytes = request.index == 'redis' and lane_counts.decode(value).bytes or value + 0 }
   end
 end
 return reply({ cursor = cursor, users = users, lanes = lanes })

@@ -1,13 +1,20 @@
 -- Reads the partition's counts.
 -- @include queue/include/ticket.lua
 -- @include redis/include/pubsub.lua
+-- @include usage/include/lane_counts.lua
 -- @include usage/include/memory.lua
 -- @include usage/include/usage.lua
 
 local MAX_LANES = 1000
 
+-- Poll channels are among the lanes' counts, with no jobs, so we draw more than we need.
+local lanes, drawn = {}, redis.call('HRANDFIELD', keys.lane_counts, 4 * MAX_LANES, 'WITHVALUES')
+for index = 1, #drawn, 2 do
+  if #lanes < MAX_LANES and lane_counts.decode(drawn[index + 1]).jobs > 0 then lanes[#lanes + 1] = drawn[index] end
+end
+
 local oldest_age_s, now = 0, math.floor(now_ms / 1000)
-for _, lane in ipairs(redis.call('HRANDFIELD', keys.depths, MAX_LANES)) do
+for _, lane in ipairs(lanes) do
   local first = redis.call('LINDEX', held_back_key(lane), 0) or redis.call('LINDEX', lane_key(lane), 0)
   local job = first and read_ticket(first)
   if job and not job.damaged then oldest_age_s = math.max(oldest_age_s, now - job.since) end

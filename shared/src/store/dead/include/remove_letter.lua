@@ -1,6 +1,6 @@
 -- Removes a dead letter, for the scripts that replay, purge and trim them.
 -- @include dead/include/channel_count.lua
--- @include queue/include/counts.lua
+-- @include queue/include/tallies.lua
 -- @include queue/include/ticket.lua
 -- @include usage/include/ledger.lua
 -- @include usage/include/usage.lua

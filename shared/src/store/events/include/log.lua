@@ -1,5 +1,6 @@
--- The log of events that handlers read. An entry is `<ms> <job id or -> <attempt> <change>`, and its number is its
--- position since the log began. An entry refers to its job's record, so the record is kept until the entry is trimmed.
+-- The log of events that handlers read. An entry is `<ms> <job id or -> <attempt> <bytes> <change>`, and its number is
+-- its position since the log began. An entry refers to its job's record, so the record is kept until the entry is
+-- trimmed. `<bytes>` is the size of that record, or 0 if the size is not known.
 -- @include overflow/include/references.lua
 -- @include redis/include/pubsub.lua
 -- @include usage/include/ledger.lua
@@ -10,8 +11,9 @@ local new_events = {}
 local function log_start() return tonumber(redis.call('HGET', keys.usage, 'events_trimmed')) or 0 end
 local function log_end() return log_start() + redis.call('LLEN', keys.events) end
 
-local function add_event(id, attempt, change)
-  if has_handlers then new_events[#new_events + 1] = now_ms .. ' ' .. id .. ' ' .. attempt .. ' ' .. change end
+local function add_event(id, bytes, attempt, change)
+  if not has_handlers then return end
+  new_events[#new_events + 1] = whole(now_ms) .. ' ' .. id .. ' ' .. whole(attempt) .. ' ' .. whole(bytes) .. ' ' .. change
 end
 
 -- Appends the gathered events to the log. A wake-up is sent only if some handler had caught up, because a handler that
@@ -28,9 +30,9 @@ end
 
 local function delete_records(ids, key_of)
   local record_keys = {}
-  for index, id in ipairs(ids) do
-    record_keys[index] = key_of(id)
-    local reference = overflow.reference_at(record_keys[index])
+  for index = 1, #ids do record_keys[index] = key_of(ids[index]) end
+  for _, key in ipairs(#ids > 0 and overflow.is_in_use() and record_keys or {}) do
+    local reference = overflow.reference_at(key)
     if reference then overflow.discard(reference) end
   end
   call_with(record_keys, 'DEL')

@@ -17,11 +17,15 @@ local function trim_events()
   while #ids < MAX_RECORDS do
     local entry = redis.call('LINDEX', keys.spent, entries)
     if not entry then break end
-    local words = string.gmatch(entry, '%S+')
+    local words = string.gmatch(entry, '[^ ]+')
     if (tonumber(words() or '') or 0) > new_start then break end
     for word in words do
-      local user, bytes = string.match(word, '^([^=]*)=(%d+)$')
-      if user then ledger.add('redis', user, 'events', -bytes) else ids[#ids + 1] = word end
+      local equals = string.find(word, '=', 1, true)
+      if equals then
+        ledger.add('redis', string.sub(word, 1, equals - 1), 'events', -string.sub(word, equals + 1))
+      else
+        ids[#ids + 1] = word
+      end
     end
     entries = entries + 1
   end

@@ -1,13 +1,17 @@
 -- Records how attempts went, for the circuit breaker and for the last error that a lane shows.
+-- @include queue/include/lookups.lua
 
 -- For each lane: how many attempts got a response, and how many transport failures came after the last response.
-local attempt_counts = {}
+local answers_by_lane, failures_by_lane = {}, {}
 
 -- Counts attempts that got a response. Pass 0 for `answers` to count one transport failure instead.
 local function count_attempts(lane, answers)
-  local counts = attempt_counts[lane] or { answers = 0, failures = 0 }
-  counts.answers, counts.failures = counts.answers + answers, answers == 0 and counts.failures + 1 or 0
-  attempt_counts[lane] = counts
+  answers_by_lane[lane] = (answers_by_lane[lane] or 0) + answers
+  if answers == 0 then
+    failures_by_lane[lane] = (failures_by_lane[lane] or 0) + 1
+  elseif failures_by_lane[lane] then
+    failures_by_lane[lane] = nil
+  end
 end
 
 local function retries_due_by(lane) return tonumber(string.match(redis.call('HGET', keys.failing, lane) or '', '^%d+ (%d+)')) end
@@ -20,10 +24,9 @@ local function note_error(job, text, wait_ms)
 end
 
 -- A lane stops being listed as failing once its target responds and all of its retries have come due.
-local function note_recovered_lanes()
-  if redis.call('EXISTS', keys.failing) == 0 then return end
-  for lane, counts in pairs(attempt_counts) do
-    local due_by = counts.answers > 0 and retries_due_by(lane)
+local function note_recovered_lanes(lanes)
+  for lane in pairs(fields_among(keys.failing, lanes)) do
+    local due_by = (answers_by_lane[lane] or 0) > 0 and retries_due_by(lane)
     if due_by and due_by <= now_ms then redis.call('HDEL', keys.failing, lane) end
   end
 end

@@ -1,7 +1,8 @@
 -- Puts jobs into lanes, and marks lanes as ready to be claimed from.
--- @include queue/include/counts.lua
+-- @include queue/include/lookups.lua
 -- @include queue/include/ticket.lua
 -- @include redis/include/pubsub.lua
+-- @include usage/include/lane_counts.lua
 
 -- A job whose lease has run out this many times is a suspect: it may be what crashes consumers. After each further
 -- crash it runs beside fewer other suspects, which shows whether it is the cause. See `suspicion` in `claim.lua`.
@@ -16,7 +17,7 @@ local function mark_ready(lanes)
   local now = lanes[1] and whole(now_us)
   for first = 1, #lanes, MAX_VALUES do
     local scores = {}
-    for index = first, math.min(first + MAX_VALUES - 1, #lanes) do scores[#scores + 1], scores[#scores + 2] = now, lanes[index] end
+    for index = 1, math.min(MAX_VALUES, #lanes - first + 1) do scores[2 * index - 1], scores[2 * index] = now, lanes[first + index - 1] end
     if redis.call('ZADD', keys.ready, 'LT', 'CH', unpack(scores)) > 0 and not has_woken_consumers then
       wake_up('work', '')
       has_woken_consumers = true
@@ -38,9 +39,11 @@ local function push_to_lanes(command, tickets_by_lane)
 end
 
 -- Subtracts jobs from these lanes' busy counts. A lane that was at its concurrency limit may now be ready again.
+-- Call `lane_counts.write` afterwards.
 local function release_lanes(count_by_lane)
-  add_counts(keys.busy, count_by_lane, -1)
-  for lane in pairs(count_by_lane) do
+  for lane, count in pairs(count_by_lane) do
+    local counts = lane_counts.change(lane)
+    counts.busy = counts.busy > count and counts.busy - count or 0
     if has_control(lane) then
       mark_ready_if_waiting(lane)
       if channel_of(lane) and string.sub(lane, -#ANSWERS) == ANSWERS then

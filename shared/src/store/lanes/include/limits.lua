@@ -1,7 +1,7 @@
 -- Works out what a lane may start, from its control hash: the concurrency limit, rate, ordering, pause, suspension and
 -- circuit breaker. Callers, the lane's owner and an admin each have their own limits, and the strictest holds.
 -- @include lanes/include/lanes.lua
--- @include queue/include/counts.lua
+-- @include queue/include/lookups.lua
 -- @include queue/include/ticket.lua
 
 local BREAKING_FAILURES, FIRST_PROBE_MS, MAX_PROBE_MS = 50, 1000, 30000
@@ -15,7 +15,7 @@ local RATE_SLACK_US = 10000
 
 local NO_LIMITS = { free_slots = math.huge, opens_at = 0 }
 
-local function busy_in(lane) return tonumber(redis.call('HGET', keys.busy, lane)) or 0 end
+local function busy_in(lane) return lane_counts.of(lane).busy end
 
 -- Limits that the lane's owner has pinned take the place of those that callers ask for.
 local function read_control(lane)
@@ -50,7 +50,7 @@ local function read_limits(lane)
   if control.is_ordered == 1 then max_in_flight = 1 end
   if channel_of(lane) and not control.is_webhook then
     -- A pipeline channel stops calling its webhook while too many answers are waiting to be published.
-    max_in_flight = math.min(max_in_flight, 2 * max_in_flight + 1 - (tonumber(redis.call('HGET', keys.depths, lane .. ANSWERS)) or 0))
+    max_in_flight = math.min(max_in_flight, 2 * max_in_flight + 1 - lane_counts.of(lane .. ANSWERS).jobs)
   end
   local is_paused = control.is_paused or control.owner_paused or control.is_suspended
   local limits = {
@@ -108,7 +108,6 @@ end
 -- Updates a lane's circuit breaker. `answers` attempts got a response, and `failures` attempts after the last of those
 -- got none.
 local function update_breaker(lane, answers, failures)
-  if has_no_control[lane] and failures == 0 then return end
   local key, control = control_key(lane), read_control(lane)
   if control and answers > 0 and (control.failures or control.ramp) then
     local ramp = is_circuit_open(lane, control) and FIRST_RAMP or control.ramp and control.ramp + answers

@@ -1,6 +1,6 @@
 -- Ties the names that users give to jobs and schedules. A name's entry is a table with the `id` that has the name, and
 -- its `version`. A job's entry also has its first held `ticket`, and a schedule's has its `timing`.
--- @include queue/include/counts.lua
+-- @include queue/include/lookups.lua
 -- @include usage/include/ledger.lua
 
 local names = {} -- luacheck: ignore 241

@@ -2,8 +2,8 @@
 -- one place, and something is due to move it. While that holds, they only remove leftovers of finished jobs.
 -- @include lanes/include/lanes.lua
 -- @include lanes/include/limits.lua
--- @include queue/include/counts.lua
 -- @include queue/include/parking.lua
+-- @include queue/include/tallies.lua
 -- @include queue/include/ticket.lua
 
 local PAGE = 500

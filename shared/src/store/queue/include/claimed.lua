@@ -8,7 +8,7 @@
 
 local MAX_JOBS, MAX_BYTES = 256, 4 * 1024 * 1024
 
-local tickets, job_keys, lease_fields, claimed_bytes = {}, {}, {}, 0
+local tickets, lease_fields, claimed_bytes = {}, {}, 0
 
 local function batch_is_full() return free_slots <= 0 or #tickets >= MAX_JOBS or claimed_bytes >= MAX_BYTES end
 
@@ -47,11 +47,10 @@ local function take(ticket, lane, holding, options)
   if stores_response and not may_store_response(lane, options.byte_limits) then return false, true end
   if not options.reads_overflow and ledger.has_lane_overflow() and overflow.reference_at(job_key(id)) then return false, true end
   local count = #tickets + 1
-  tickets[count], job_keys[count] = held, job_key(id)
-  lease_fields[2 * count - 1], lease_fields[2 * count] = id, held
+  tickets[count], lease_fields[2 * count - 1], lease_fields[2 * count] = held, id, held
   holding.slots, holding.bytes = holding.slots + 1, holding.bytes + bytes
   free_slots, free_bytes, claimed_bytes = free_slots - 1, free_bytes - bytes, claimed_bytes + size
   if kind == WITH_RESULT then update_result(id, 'state', 'processing') end
-  if logs_events then add_event(id, attempts + 1, options.processing_event) end
+  if logs_events then add_event(id, size, attempts + 1, options.processing_event) end
   return true
 end

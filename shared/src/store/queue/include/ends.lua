@@ -2,7 +2,8 @@
 -- @include events/include/log.lua
 -- @include names/include/names.lua
 -- @include overflow/include/references.lua
--- @include queue/include/counts.lua
+-- @include queue/include/lookups.lua
+-- @include queue/include/tallies.lua
 -- @include queue/include/ticket.lua
 -- @include redis/include/pubsub.lua
 -- @include schedules/include/runs.lua
@@ -31,9 +32,8 @@ end
 
 -- `ending` is `delivered`, `rejected`, `cancelled` or `failed`.
 local function count_ends(lane, ending, count, bytes)
-  count_in(counts_by_ending, ending, count)
-  count_in(ends_by_lane, lane, count)
-  count_in(bytes_by_ended_lane, lane, bytes + count * ledger.JOB_OVERHEAD_BYTES)
+  counts_by_ending[ending] = (counts_by_ending[ending] or 0) + count
+  ends_by_lane[lane], bytes_by_ended_lane[lane] = (ends_by_lane[lane] or 0) + count, (bytes_by_ended_lane[lane] or 0) + bytes
   ended, ended_bytes = ended + count, ended_bytes + bytes
 end
 
@@ -44,15 +44,18 @@ local function end_in_overflow(lane, id)
   return moved
 end
 
--- Ends a group of jobs that were delivered, keep no result, and belong to no channel.
-local function end_delivered_jobs(lane, ids, bytes, attempts)
-  for _, id in ipairs(ledger.has_lane_overflow() and ids or {}) do bytes = bytes - end_in_overflow(lane, id) end
-  count_ends(lane, 'delivered', #ids, bytes)
-  keep_for_events(lane, #ids, bytes)
-  for _, id in ipairs(ids) do
+-- Ends the jobs from `first` to `last` of `ids`. They were delivered, and keep no result. Returns how many of their
+-- records' `bytes` are in Redis.
+local function end_delivered_jobs(lane, ids, first, last, bytes, attempts)
+  local may_have_moved = ledger.has_lane_overflow()
+  for index = first, last do
+    local id = ids[index]
+    if may_have_moved then bytes = bytes - end_in_overflow(lane, id) end
     freed[#freed + 1] = id
     if attempts > 1 then retried[id] = lane end
   end
+  count_ends(lane, 'delivered', last - first + 1, bytes)
+  return bytes
 end
 
 -- Ends one job. Its record is freed, unless the job has become a dead letter. `job.cause` may say why it failed.
@@ -70,23 +73,32 @@ local function end_job(job, ending, is_dead_letter)
 end
 
 local function write_lane_counts()
-  local emptied = add_counts(keys.depths, ends_by_lane, -1)
-  ledger.load_lanes('redis', names_in(ends_by_lane))
-  for lane, bytes in pairs(bytes_by_ended_lane) do ledger.add_to_lane('redis', lane, -bytes) end
-  for _, lane in ipairs(emptied) do
-    ledger.clear_lane(lane)
-    if has_control(lane) and not channel_of(lane) then redis.call('ZADD', keys.idle, whole(now_ms), lane) end
+  local emptied = {}
+  for lane, count in pairs(ends_by_lane) do
+    local counts = lane_counts.change(lane)
+    if counts.jobs > count then
+      counts.jobs = counts.jobs - count
+      ledger.add_to_lane('redis', lane, -bytes_by_ended_lane[lane] - count * ledger.JOB_OVERHEAD_BYTES)
+    else
+      counts.jobs, counts.origin, emptied[#emptied + 1] = 0, false, lane
+      ledger.clear_lane(lane)
+      if has_control(lane) and not channel_of(lane) then redis.call('ZADD', keys.idle, whole(now_ms), lane) end
+    end
   end
-  call_with(emptied, 'HDEL', keys.failing)
-  call_with(emptied, 'HDEL', keys.retrying)
-  call_with(emptied, 'HDEL', keys.origins)
+  lane_counts.write()
+  if #emptied > 0 and redis.call('EXISTS', keys.failing, keys.retrying) > 0 then
+    call_with(emptied, 'HDEL', keys.failing)
+    call_with(emptied, 'HDEL', keys.retrying)
+  end
 end
 
 local function forget_errors()
   if not next(retried) then return end
   local ids, counts = names_in(retried), {}
   for id in pairs(fields_among(keys.last_errors, ids)) do count_in(counts, retried[id]) end
-  add_counts(keys.retrying, counts, -1)
+  for lane, count in pairs(counts) do
+    if redis.call('HINCRBY', keys.retrying, lane, whole(-count)) <= 0 then redis.call('HDEL', keys.retrying, lane) end
+  end
   call_with(ids, 'HDEL', keys.last_errors)
   call_with(ids, 'HDEL', keys.attempts)
 end
@@ -114,7 +126,7 @@ end
 
 -- The steps that write everything out. They include `write_events`, because `free_records` must run after it.
 local END_STEPS = {
-  write_lane_counts, forget_errors, write_totals, write_depths, write_events,
+  write_lane_counts, forget_errors, write_totals, write_channel_depths, write_events,
   function() free_records(freed, kept_for_events) end, write_rare_ends, wake_waiting_callers,
 }
 

@@ -1,8 +1,8 @@
 -- Queues new jobs.
 -- @include events/include/log.lua
 -- @include lanes/include/lanes.lua
--- @include queue/include/counts.lua
 -- @include queue/include/results.lua
+-- @include queue/include/tallies.lua
 -- @include queue/include/ticket.lua
 -- @include redis/include/pubsub.lua
 -- @include usage/include/ledger.lua
@@ -48,39 +48,39 @@ local function delay(job, index)
   set_timer(timed, due_us)
 end
 
-local function set_origins(origin_by_lane)
-  local fields = {}
-  for lane, origin in pairs(origin_by_lane) do fields[#fields + 1], fields[#fields + 2] = lane, origin end
-  call_with(fields, 'HSET', keys.origins)
+-- `origin` may be nil, and `bytes` is the size of the jobs' records. Call `ledger.write` afterwards.
+local function count_new_jobs(lane, count, bytes, origin)
+  local counts = lane_counts.change(lane)
+  counts.jobs, counts.origin = counts.jobs + count, origin or counts.origin
+  ledger.add_to_lane('redis', lane, bytes + count * ledger.JOB_OVERHEAD_BYTES)
 end
 
 local function add_jobs(jobs, pending_event)
+  if #jobs == 0 then return end
   local records, tickets_by_lane, counts, bytes_by_lane, origins, bytes, has_timer = {}, {}, {}, {}, {}, 0, false
-  for index, job in ipairs(jobs) do
+  for index = 1, #jobs do
+    local job = jobs[index]
+    local lane, size = job.lane, #job.record
     records[2 * index - 1], records[2 * index] = job_key(job.id), job.record
-    bytes = bytes + #job.record
-    count_in(counts, job.lane)
-    count_in(bytes_by_lane, job.lane, #job.record + ledger.JOB_OVERHEAD_BYTES)
-    origins[job.lane] = job.origin
-    if job.lane_limits then apply_lane_limits(job.lane, job.lane_limits, 'HSET') end
+    bytes, counts[lane], bytes_by_lane[lane] = bytes + size, (counts[lane] or 0) + 1, (bytes_by_lane[lane] or 0) + size
+    if job.origin then origins[lane] = job.origin end
+    if job.lane_limits then apply_lane_limits(lane, job.lane_limits, 'HSET') end
     if job.result_labels then results.start(job) end
     if job.delay_ms or job.not_before_ms and job.not_before_ms > now_ms then
       delay(job, index)
       has_timer = true
     elseif job.is_first then
-      push_to_lanes('LPUSH', { [job.lane] = { job.ticket } })
+      push_to_lanes('LPUSH', { [lane] = { job.ticket } })
     else
-      append(tickets_by_lane, job.lane, job.ticket)
+      append(tickets_by_lane, lane, job.ticket)
     end
-    if has_handlers and has_history(string.sub(job.ticket, -1)) then add_event(job.id, 0, pending_event) end
+    if has_handlers and has_history(string.sub(job.ticket, -1)) then add_event(job.id, size, 0, pending_event) end
   end
   call_with(records, 'MSET')
-  set_origins(origins)
   push_to_lanes('RPUSH', tickets_by_lane)
-  add_counts(keys.depths, counts, 1)
   count_usage('jobs', #jobs, bytes)
-  ledger.load_lanes('redis', names_in(counts))
-  for lane, added in pairs(bytes_by_lane) do ledger.add_to_lane('redis', lane, added) end
+  lane_counts.load(names_in(counts))
+  for lane, count in pairs(counts) do count_new_jobs(lane, count, bytes_by_lane[lane], origins[lane]) end
   ledger.write()
   if has_timer then wake_up('work', '') end
 end

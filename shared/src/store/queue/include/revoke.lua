@@ -2,8 +2,8 @@
 -- @include events/include/log.lua
 -- @include lanes/include/lanes.lua
 -- @include queue/include/cancelling.lua
--- @include queue/include/counts.lua
 -- @include queue/include/ends.lua
+-- @include queue/include/tallies.lua
 -- @include queue/include/ticket.lua
 
 -- Ends a lease whose jobs were not settled, and returns how many it held. No attempt is used up. `crash_event` is nil
@@ -14,7 +14,7 @@ local function revoke_lease(token, crash_event)
     local job = read_ticket(held)
     if crash_event then
       job.crashes = job.crashes + 1
-      add_event(job.id, job.attempts + 1, crash_event)
+      add_event(job.id, job.bytes, job.attempts + 1, crash_event)
     end
     if job.kind == WITH_RESULT then update_result(job.id, 'state', job.attempts > 0 and 'retrying' or 'pending') end
     local cancellation = cancelling.mark_of(job.id)

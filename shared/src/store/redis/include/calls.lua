@@ -1,7 +1,19 @@
 -- Helpers for every script: the clock, formatting integers, and calling commands with many values.
 
 -- Formats an integer. Lua would print a large number in exponent form, which Redis does not accept as an integer.
-local function whole(number) return string.format('%d', number) end
+-- Formatting is slow, and a batch has the same few numbers again and again, so the results are kept.
+local whole
+do
+  local texts = {}
+  function whole(number)
+    local text = texts[number]
+    if not text then
+      text = string.format('%d', number)
+      texts[number] = text
+    end
+    return text
+  end
+end
 
 local now_us, now_ms
 do
@@ -15,8 +27,9 @@ local MAX_VALUES = 2000
 
 -- Calls a command with any number of values, and not at all if there are none.
 local function call_with(values, command, key)
-  for first = 1, #values, MAX_VALUES do
-    local last = math.min(first + MAX_VALUES - 1, #values)
+  local count = #values
+  for first = 1, count, MAX_VALUES do
+    local last = count - first < MAX_VALUES and count or first + MAX_VALUES - 1
     if key then
       redis.call(command, key, unpack(values, first, last))
     else

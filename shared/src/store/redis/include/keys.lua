@@ -8,15 +8,14 @@ local keys = {
   format = prefix .. 'format', -- hash: version, partitions, the run id of the last server, and the last version of a name
   usage = prefix .. 'usage', -- hash: counts and bytes of unfinished jobs, dead letters, overflow and trimmed events
   user_bytes = prefix .. 'user_bytes', -- hash: user -> the bytes of each kind of data; see `ledger.lua`
-  lane_bytes = prefix .. 'lane_bytes', -- hash: lane -> the bytes that its jobs take in Redis
+  lane_counts = prefix .. 'lane_counts', -- hash: lane -> its unfinished jobs, their bytes and more; see `lane_counts.lua`
   lane_overflow = prefix .. 'lane_overflow', -- hash: lane -> the bytes of its jobs that have moved to MongoDB
   unreferenced = prefix .. 'unreferenced', -- sorted set: overflow documents to delete, by the ms from when they may be
   overflow_room = prefix .. 'overflow_room', -- hash, in memory only: until_ms, budget, elsewhere, can_move
   totals = prefix .. 'totals', -- hash: counts of jobs by how they ended, of dropped events, and of audit repairs
   activity = prefix .. 'activity', -- hash: Unix minute -> the totals at its end, and its attempts; see `activity_note.lua`
-  ready = prefix .. 'ready', -- sorted set: lanes with waiting jobs, by when they are next ready, in microseconds
+  ready = prefix .. 'ready', -- sorted set: lanes with waiting jobs, and groups (see `parking.lua`), by when next ready, in microseconds
   parked = prefix .. 'parked', -- hash: lane -> the user or origin whose slots it waits for; see `parking.lua`
-  origins = prefix .. 'origins', -- hash: named lane or channel's lane -> `<user>/<origin>` of its latest job
   timers = prefix .. 'timers', -- sorted set: ids of delayed jobs and retries, by when due in microseconds
   timed = prefix .. 'timed', -- hash: those ids -> held ticket
   last_errors = prefix .. 'last_errors', -- hash: id of an unfinished job -> the error of its last attempt
@@ -25,7 +24,6 @@ local keys = {
   retrying = prefix .. 'retrying', -- hash: lane -> how many of its jobs are in `last_errors`
   rejections = prefix .. 'rejections', -- hash: lane -> `<how many jobs were rejected> <ms of the last> <its text>`
   rejecting = prefix .. 'rejecting', -- sorted set: those lanes, by the time of their last rejection
-  depths = prefix .. 'depths', -- hash: lane -> how many unfinished jobs it has
   idle = prefix .. 'idle', -- sorted set: lanes with a control hash, by when their last job ended
   administered = prefix .. 'administered', -- set: lanes that an admin or their owner has limited or paused
   set_by_owners = prefix .. 'set_by_owners', -- sorted set: those lanes that have a setting of their owner's, by name
@@ -42,7 +40,6 @@ local keys = {
   names_by_id = prefix .. 'names_by_id', -- hash: id of such a job or schedule -> its field in `names`
   unconfirmed_names = prefix .. 'unconfirmed_names', -- sorted set: `<version> <field>` that other partitions may not know, by ms
   leases = prefix .. 'leases', -- sorted set: lease tokens, by deadline
-  busy = prefix .. 'busy', -- hash: lane -> count of its jobs that are leased, suspects, or channel jobs between retries
   suspects = prefix .. 'suspects', -- list: held tickets of jobs that were in several crashes
   dead = prefix .. 'dead', -- sorted set: ids of dead letters, by time of death in microseconds
   events = prefix .. 'events', -- list: the event log, oldest first
@@ -52,7 +49,7 @@ local keys = {
   last_values = prefix .. 'last_values', -- hash: topic -> its last event
   last_value_owners = prefix .. 'last_value_owners', -- hash: topic -> `<bytes> <user>`, as counted in `user_bytes`
   fan_outs = prefix .. 'fan_outs', -- sorted set: publications that some channels still lack, by ms of their last step
-  topics = prefix .. 'topics', -- sorted set: those topics, by name
+  topics = prefix .. 'topics', -- sorted set: the topics that have a last value, by name
   channels = prefix .. 'channels', -- hash: topic and name -> the channel's record
   catalog = prefix .. 'catalog', -- hash: generation, version
   catalog_changes = prefix .. 'catalog_changes', -- sorted set: channels and links, by the version of their last change
@@ -86,7 +83,8 @@ local keys = {
 }
 
 local function named(kind)
-  return function(name) return prefix .. kind .. name end
+  local start = prefix .. kind
+  return function(name) return start .. name end
 end
 
 local job_key = named('job:') -- string, by id: the record of a job that is unfinished or dead, or a reference to it

@@ -26,7 +26,7 @@ local function attach(bytes)
   return #reply_payloads
 end
 
--- Adds a list of payloads to the reply, and returns their range.
+-- Adds a list of payloads to the reply, and returns their range. The reply may take `list` over, so do not use it afterwards.
 local function attach_all(list)
   local first = #reply_payloads + 1
   if first == 1 then

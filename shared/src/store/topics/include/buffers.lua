@@ -78,7 +78,7 @@ local function write_buffers(records, sent)
     redis.call('SET', job_key(job.id), copy.job.record)
     count_usage('dead', 1, add_letter(job, sent[records.no_room_outcome], copy.letter_topic, records.no_room_error))
     redis.call('HINCRBY', keys.totals, 'failed', 1)
-    if has_handlers then add_event(job.id, 0, sent[records.no_room_event]) end
+    if has_handlers then add_event(job.id, job.bytes, 0, sent[records.no_room_event]) end
   end
   add_jobs(buffer_jobs, sent[records.pending_event])
   local were_empty = {}

@@ -19,7 +19,7 @@ end
 
 -- Writes the gathered depth changes. If a channel that publishers are waiting for has shrunk, they get a wake-up. A
 -- deleted channel is skipped, so that its key is not created again.
-local function write_depths()
+local function write_channel_depths()
   for id, change in pairs(depth_changes) do
     local key = channel_key(id)
     local lane = redis.call('HGET', key, 'lane')

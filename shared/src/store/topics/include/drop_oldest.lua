@@ -26,7 +26,7 @@ local function drop_event(channel)
 end
 
 -- The events of a channel that drops events do not move to MongoDB, but some may have moved before it was set to drop.
--- A page of them is dropped whole. Returns how many events that were.
+-- A page of them is dropped whole. Returns how many events it held, or nil if no page was dropped.
 local function drop_page(channel)
   local queue = queue_key(channel.id)
   local may_be_oldest = overflow.is_in_use() and redis.call('EXISTS', returned_key(channel.id)) == 0 and redis.call('LLEN', queue) > 1
@@ -46,7 +46,7 @@ local function drop_job(channel, cancelled_event)
   while redis.call('LLEN', lane_key(channel.lane)) > 1 do
     local job = read_ticket(redis.call('LPOP', lane_key(channel.lane)) .. ' ' .. channel.lane)
     if redis.call('SREM', keys.cancelled, job.id) == 0 then
-      if has_history(job.kind) then add_event(job.id, job.attempts, cancelled_event) end
+      if has_history(job.kind) then add_event(job.id, job.bytes, job.attempts, cancelled_event) end
       end_job(job, 'cancelled')
       return job.bytes
     end

@@ -10,8 +10,8 @@ local fair_share = {} -- luacheck: ignore 241
 function fair_share.room(held, free, all)
   local SHARE_FACTOR = 32
   if free <= 0 then return 0 end
-  local left_free = (math.sqrt(all * all + 4 * SHARE_FACTOR * (held + free) * all) - all) / (2 * SHARE_FACTOR)
-  return math.max(free - left_free, 0)
+  local left_free = ((all * all + 4 * SHARE_FACTOR * (held + free) * all) ^ 0.5 - all) / (2 * SHARE_FACTOR)
+  return free > left_free and free - left_free or 0
 end
 
 -- Returns how much more one of a user's parts may take, such as a lane. The parts share what their user holds and may

@@ -2,12 +2,13 @@
 --
 -- Bytes are in one of two places: `redis`, or `overflow` once they have moved to MongoDB. A user's bytes are counted by
 -- kind, as `Kind` in `report.rs` lists them. A poll channel's events count as the lane `<the channel's lane>/events`.
+-- @include usage/include/lane_counts.lua
+
 local ledger = { JOB_OVERHEAD_BYTES = 250 }
 
 do
-  local LANE_KEYS = { redis = keys.lane_bytes, overflow = keys.lane_overflow }
   local users, changed_users = {}, {}
-  local lanes, changed_lanes = { redis = {}, overflow = {} }, { redis = {}, overflow = {} }
+  local moved_by_lane, changed_lanes = {}, {}
 
   -- Returns a table from each place to a table from kind to bytes.
   function ledger.of_user(user)
@@ -31,21 +32,10 @@ do
     held[kind], changed_users[user] = sum > 0 and sum or nil, true
   end
 
-  -- Reads the counts of many lanes in one call, which saves `ledger.of_lane` a call for each.
-  function ledger.load_lanes(place, names)
-    local known = lanes[place]
-    for first = 1, #names, MAX_VALUES do
-      local counts = redis.call('HMGET', LANE_KEYS[place], unpack(names, first, math.min(first + MAX_VALUES - 1, #names)))
-      for index, bytes in ipairs(counts) do
-        local lane = names[first + index - 1]
-        known[lane] = known[lane] or (bytes or 0) + 0
-      end
-    end
-  end
-
   function ledger.of_lane(place, lane)
-    if not lanes[place][lane] then ledger.load_lanes(place, { lane }) end
-    return lanes[place][lane]
+    if place == 'redis' then return lane_counts.of(lane).bytes end
+    moved_by_lane[lane] = moved_by_lane[lane] or (redis.call('HGET', keys.lane_overflow, lane) or 0) + 0
+    return moved_by_lane[lane]
   end
 
   function ledger.add_to_lane(place, lane, bytes)
@@ -53,7 +43,11 @@ do
     if old + bytes < 0 then bytes = -old end
     if bytes == 0 then return end
     local user, part = string.match(lane, '^([^/]*)/?([^/]*)')
-    lanes[place][lane], changed_lanes[place][lane] = old + bytes, true
+    if place == 'redis' then
+      lane_counts.change(lane).bytes = old + bytes
+    else
+      moved_by_lane[lane], changed_lanes[lane] = old + bytes, true
+    end
     ledger.add(place, user, (part == 'channels' or part == 'callbacks') and part or 'jobs', bytes)
   end
 
@@ -72,6 +66,7 @@ do
   end
 
   local function write_changes(key, changed, value_of)
+    if not next(changed) then return end
     local fields, emptied = {}, {}
     for name in pairs(changed) do
       local value = value_of(name)
@@ -83,9 +78,8 @@ do
   end
 
   function ledger.write()
-    for place, key in pairs(LANE_KEYS) do
-      write_changes(key, changed_lanes[place], function(lane) return lanes[place][lane] > 0 and whole(lanes[place][lane]) end)
-    end
+    lane_counts.write()
+    write_changes(keys.lane_overflow, changed_lanes, function(lane) return moved_by_lane[lane] > 0 and whole(moved_by_lane[lane]) end)
     write_changes(keys.user_bytes, changed_users, function(user)
       return (next(users[user].redis) or next(users[user].overflow)) and cmsgpack.pack(users[user])
     end)

@@ -51,7 +51,7 @@ do
     if part == 'responses' then return overflow_room.may_help(user, ledger.of_user(user).overflow.results or 0, bytes) end
     if part ~= 'lane' then return false end
     -- What stays in Redis for each job cannot move, so a lane that holds little more than that gains nothing.
-    local staying = (redis.call('HGET', keys.depths, name) or 0) * ledger.JOB_OVERHEAD_BYTES
+    local staying = lane_counts.of(name).jobs * ledger.JOB_OVERHEAD_BYTES
     return ledger.of_lane('redis', name) >= 1.1 * staying and overflow_room.may_help(user, ledger.of_lane('overflow', name), bytes)
   end
 
