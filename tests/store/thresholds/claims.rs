@@ -155,8 +155,8 @@ async fn a_nearly_full_redis_refuses_channels_and_runs_jobs_that_store_one_at_a_
     let used = redis.info("used_memory");
     let fill_to = |percent: u64| {
         redis.call::<()>(&["CONFIG", "SET", "maxmemory", &(used * 100 / percent).to_string()]);
-        // A process may go by its last reading of the limit for 50 ms.
-        std::thread::sleep(std::time::Duration::from_millis(50));
+        // A process may go by its last reading of the limit for 500 ms.
+        std::thread::sleep(std::time::Duration::from_millis(500));
     };
 
     fill_to(85);

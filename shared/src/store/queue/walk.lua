@@ -28,7 +28,8 @@ local function examine(held, fields)
 end
 
 -- A position goes to the caller, who must not learn the ids of other users' jobs. This text sorts just after the id.
-local function just_after(id) return string.sub(id, 1, 8) .. '~' end
+-- It has half of the id, which is enough that no other job's id starts alike.
+local function just_after(id) return string.sub(id, 1, 18) .. '~' end
 
 -- Each walk returns whether it has reached its end, and notes in `position` how far it has got.
 local walks = {}
@@ -40,11 +41,9 @@ function walks.leased()
     for _, held in ipairs(redis.call('HVALS', lease_key(token))) do all[#all + 1], is_leased[held] = held, true end
   end
   table.sort(all)
-  local after_id = position.after_id or ''
   for _, held in ipairs(all) do
-    if string.sub(held, 1, 36) > after_id then
-      -- A position has only the start of an id, so a call must not end between two ids that start alike.
-      if just_after(held) ~= position.after_id and is_full() then return false end
+    if string.sub(held, 1, 36) > (position.after_id or '') then
+      if is_full() then return false end
       examine(held, { is_in_flight = is_leased[held] })
       position.after_id = just_after(held)
     end

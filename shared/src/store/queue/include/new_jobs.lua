@@ -55,8 +55,8 @@ local function count_new_jobs(lane, count, bytes, origin)
   ledger.add_to_lane('redis', lane, bytes + count * ledger.JOB_OVERHEAD_BYTES)
 end
 
+-- Also writes the ledger, with what the caller has added to it.
 local function add_jobs(jobs, pending_event)
-  if #jobs == 0 then return end
   local records, tickets_by_lane, counts, bytes_by_lane, origins, bytes, has_timer = {}, {}, {}, {}, {}, 0, false
   for index = 1, #jobs do
     local job = jobs[index]
