@@ -53,15 +53,19 @@ fn append(path: &Path, joined: &mut String, included: &mut HashSet<String>) -> i
 fn without_unused(script: &str) -> String {
     let code = script.lines().filter_map(|line| line.split("-- ").next()).map(str::trim_end);
     let mut lines: Vec<_> = code.filter(|line| !line.is_empty() && line.trim_start() != "--").collect();
+    let is_separator = |c: char| !c.is_ascii_alphanumeric() && c != '_' && c != '.';
+    // A table that is indexed, as in `keys[name]`, may need any of its members.
+    let indexed_tables: HashSet<_> = lines
+        .iter()
+        .flat_map(|line| line.match_indices('[').filter_map(|(at, _)| line[..at].rsplit(is_separator).next()))
+        .collect();
     loop {
         let mut mentions = HashMap::<_, usize>::new();
-        let is_separator = |c: char| !c.is_ascii_alphanumeric() && c != '_' && c != '.';
         lines.iter().flat_map(|line| line.split(is_separator)).for_each(|name| *mentions.entry(name).or_default() += 1);
         let count = |name: &str| mentions.get(name).copied().unwrap_or(0);
         let is_unused = |line: &str| {
             let Some(name) = defined_name(line) else { return false };
-            // A table that is used by itself, as in `keys[name]`, may need any of its members.
-            let may_be_looked_up = name.split_once('.').is_some_and(|(table, _)| count(table) > 1);
+            let may_be_looked_up = name.split_once('.').is_some_and(|(table, _)| indexed_tables.contains(table));
             !may_be_looked_up && count(&name) == usize::from(line.contains(&name))
         };
         let unused: Vec<_> = (0..lines.len()).filter(|index| is_unused(lines[*index])).collect();

@@ -24,19 +24,24 @@ request.processing_event = payloads[request.processing_event]
 local window = MAX_LANES + math.min(#names_in(request.capacity.held_by_lane), MAX_VALUES)
 read_capacity(request.capacity, request.max_in_flight)
 
+-- Usually none of these keys exists, which one call shows.
+local has_rare_keys = redis.call('EXISTS', keys.max_in_flight, keys.max_bytes, keys.cancelled, keys.suspects, keys.timers) > 0
+
 -- The request has only the limits from config files. Accounts may be too many to send, so theirs are looked up.
-for key, limits in pairs({ [keys.max_in_flight] = request.max_in_flight, [keys.max_bytes] = request.byte_limits }) do
-  local function look_up(known, user)
-    known[user] = tonumber(redis.call('HGET', key, user)) or false
-    return known[user]
+if has_rare_keys then
+  for key, limits in pairs({ [keys.max_in_flight] = request.max_in_flight, [keys.max_bytes] = request.byte_limits }) do
+    local function look_up(known, user)
+      known[user] = tonumber(redis.call('HGET', key, user)) or false
+      return known[user]
+    end
+    if redis.call('EXISTS', key) == 1 then setmetatable(limits, { __index = look_up }) end
   end
-  if redis.call('EXISTS', key) == 1 then setmetatable(limits, { __index = look_up }) end
 end
 
 local has_more, left_jobs_behind, has_limited_lane = false, false, false
 -- The origins of the lanes that gave jobs, except of an origin's default lane.
 local origins = {}
-local has_cancelled = redis.call('EXISTS', keys.cancelled) == 1
+local has_cancelled = has_rare_keys and redis.call('EXISTS', keys.cancelled) == 1
 
 local function promote_due_timers()
   local due = redis.call('ZRANGE', keys.timers, '-inf', whole(now_us), 'BYSCORE', 'LIMIT', '0', whole(MAX_JOBS))
@@ -256,8 +261,8 @@ local function finish_visits(visits, parked_under, groups, is_crowded)
 end
 
 local function claim()
-  promote_due_timers()
-  local suspects = take_suspects()
+  if has_rare_keys then promote_due_timers() end
+  local suspects = has_rare_keys and take_suspects() or {}
 
   local members = redis.call('ZRANGE', keys.ready, '-inf', whole(now_us), 'BYSCORE', 'LIMIT', '0', whole(window))
   local lanes, parked_under, groups = choose_lanes(members)
@@ -291,7 +296,8 @@ local function first_score(key, above)
   return tonumber(redis.call('ZRANGE', key, above, '+inf', 'BYSCORE', 'LIMIT', '0', '1', 'WITHSCORES')[2]) or math.huge
 end
 
-local next_us = has_more and now_us or math.min(first_score(keys.timers, '-inf'), first_score(keys.ready, '(' .. whole(now_us)))
+local next_us = has_more and now_us
+  or math.min(has_rare_keys and first_score(keys.timers, '-inf') or math.huge, first_score(keys.ready, '(' .. whole(now_us)))
 return reply({
   tickets = tickets,
   origins = next(origins) and origins,

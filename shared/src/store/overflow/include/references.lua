@@ -5,7 +5,7 @@
 
 local overflow = {} -- luacheck: ignore 241
 
-do
+define_on_first_use(overflow, function()
   local is_in_use
 
   -- Whether any reference exists. If none does, scripts need not look for one.
@@ -37,4 +37,4 @@ do
     redis.call('ZADD', keys.unreferenced, 0, string.match(reference, '^.(%S+ %d+)'))
     count_usage('overflow', -1, -overflow.bytes_of(reference))
   end
-end
+end)

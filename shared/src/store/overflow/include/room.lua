@@ -6,7 +6,7 @@
 
 local overflow_room = {} -- luacheck: ignore 241
 
-do
+define_on_first_use(overflow_room, function()
   local room
 
   local function read_room()
@@ -28,4 +28,4 @@ do
   function overflow_room.may_help(user, part_held, bytes)
     return read_room().can_move and overflow_room.of_part(user, part_held) > bytes
   end
-end
+end)

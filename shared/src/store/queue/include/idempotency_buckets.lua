@@ -6,7 +6,7 @@ local key_table = {}
 
 -- Lua allows 200 locals in scope at once, and `publish.lua` is close to that. This block keeps its locals out of the
 -- count.
-do
+define_on_first_use(key_table, function()
   local KEYS_PER_BUCKET, SWEEP_INTERVAL_S = 40, 600
 
   local idempotency_index
@@ -101,4 +101,4 @@ do
     end
     count_removed_entries(#expired)
   end
-end
+end)

@@ -1,4 +1,5 @@
--- Helpers for every script: the clock, formatting integers, and calling commands with many values.
+-- Helpers for every script: the clock, formatting integers, calling commands with many values, and defining
+-- functions late.
 
 -- Formats an integer. Lua would print a large number in exponent form, which Redis does not accept as an integer.
 -- Formatting is slow, and a batch has the same few numbers again and again, so the results are kept.
@@ -42,4 +43,16 @@ end
 local function append(lists, name, value)
   local list = lists[name]
   if list then list[#list + 1] = value else lists[name] = { value } end
+end
+
+-- Has `define` add its functions to a table only when a missing one is first asked for. Defining a function takes time in
+-- every call, and most calls need none of these.
+local function define_on_first_use(functions, define)
+  setmetatable(functions, {
+    __index = function(_, name)
+      setmetatable(functions, nil)
+      define()
+      return functions[name]
+    end,
+  })
 end
