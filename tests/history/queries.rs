@@ -100,8 +100,8 @@ async fn users_see_their_own_and_every_query_reads_little_more_than_its_page() {
         );
         queries += 1;
     }
-    // A search with no index of its own makes a query for each state.
-    assert!(queries >= 2 * (filters.len() + 1));
+    // The admin's two searches for the topic `undefined` also scan each state that they ask for: all eight, and one.
+    assert_eq!(queries, 2 * (filters.len() + 1) + 8 + 1);
 }
 
 #[tokio::test]

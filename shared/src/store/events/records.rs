@@ -67,7 +67,7 @@ impl Store {
         client: &PartitionClient,
         PlannedRecords { small, large, .. }: PlannedRecords,
     ) -> Result<Vec<(Id, Bytes)>, StoreError> {
-        // A job may end at any moment, and its record is then renamed. So the old name is read first.
+        // A record is renamed when its job ends, so both names are read together. That of an ended job is preferred.
         let names = small.iter().flat_map(|id| ["job:", "ended:"].map(|kind| [kind, id.text(&mut [0; 36])].concat()));
         let found = client.read_strings(&Vec::from_iter(names)).await?;
         let mut records: Payloads =

@@ -87,6 +87,7 @@ local function named(kind)
   return function(name) return start .. name end
 end
 
+-- `queue/claim.rs` and `events/records.rs` read records outside scripts, and so also spell `job:` and `ended:`.
 local job_key = named('job:') -- string, by id: the record of a job that is unfinished or dead, or a reference to it
 local lane_key = named('lane:') -- list, by lane: tickets, next first
 local control_key = named('control:') -- hash, by lane: its limits, pause and circuit breaker; see `limits.lua`
