@@ -31,6 +31,13 @@ impl Request {
         Self { number_start: bytes.len() - body_bytes, bytes }
     }
 
+    /// A relay of an order's event, as 1 KiB of JSON.
+    pub fn webhook(target_port: u16, headers: &str) -> Self {
+        let target = format!("x-relayer-host: http://127.0.0.1:{target_port}/hooks/orders\r\n");
+        let headers = format!("{target}content-type: application/json\r\n{headers}");
+        Self::json_with("/", &headers, include_str!("webhook.json").trim_end())
+    }
+
     pub fn qstash_publish(target_port: u16, body_bytes: usize) -> Self {
         let bytes = post(&format!("/v2/publish/http://127.0.0.1:{target_port}/"), "", &"x".repeat(body_bytes));
         Self { number_start: bytes.len() - body_bytes, bytes }

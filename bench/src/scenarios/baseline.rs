@@ -52,6 +52,7 @@ async fn beside_throttled_lanes(count: usize) -> anyhow::Result<Round> {
 #[rustfmt::skip]
 const WORKLOADS: &[Workload] = &[
     Workload { section: Scenario::Webhooks, name: "webhooks: µs a job, until written", cost: |count| micros_each(webhooks::until_written(count, TARGETS)) },
+    Workload { section: Scenario::Webhooks, name: "webhooks: 1,000/s, µs of CPU a job", cost: |_| cpu_each(webhooks::at_moderate_rate()) },
     Workload { section: Scenario::Webhooks, name: "webhooks: HTTPS, µs of CPU a job", cost: |_| cpu_each(webhooks::to_quiet_https_targets()) },
     Workload { section: Scenario::Relay, name: "relay: one way, µs a job", cost: |count| micros_each(one_way(count)) },
     Workload { section: Scenario::Relay, name: "relay: 1,000 lanes, µs a job", cost: |count| micros_each(relay::over_lanes(count)) },

@@ -17,8 +17,8 @@ use crate::{
     Options,
     deployment::Deployment,
     figures::{Round, Samples, print_rounds},
-    load::{TIME_TO_CONNECT, send_at_rate},
-    sink::Sink,
+    load::{Request, TIME_TO_CONNECT, send_at_rate},
+    sink::{Manner, Sink},
 };
 
 pub const SIGNING_SECRET: &str = "whsec_YmVuY2htYXJrcy1vbmx5LXNlY3JldC0zMmJ5dGVz";
@@ -26,31 +26,43 @@ pub const SIGNED_WITH_RETRIES: &str = "x-relayer-sign: true\r\nx-relayer-retry: 
 /// The share of the full rate at which the history's lag is measured, and for how many seconds.
 const STEADY_SHARE: f64 = 0.8;
 const STEADY_SECONDS: f64 = 30.0;
+const MODERATE_RATE: f64 = 1000.0;
+const MODERATE_SECONDS: f64 = 8.0;
 const HTTPS_TARGETS: usize = 200;
 const SECONDS_BETWEEN_JOBS: f64 = 2.0;
 const JOBS_PER_HTTPS_TARGET: usize = 5;
 
 pub async fn run(options: &Options) -> anyhow::Result<()> {
     let count = options.requests;
-    println!("\n{count} signed POSTs of 1 KiB with retries, for {TARGETS} targets, until MongoDB has their history");
+    println!(
+        "\n{count} signed POSTs of 1 KiB of JSON with retries, for {TARGETS} targets, until MongoDB has their history"
+    );
     let mut rounds = Vec::new();
     for _ in 0..options.rounds {
         rounds.push(until_written(count, TARGETS).await?);
     }
     let rate = STEADY_SHARE * print_rounds("webhooks", &rounds);
-    let (round, lags) = lags_at(rate).await?;
+    let (round, lags) = lags_at(rate, STEADY_SECONDS).await?;
     print_rounds("at 80% of that rate", &[round]);
     println!("    the history is behind by {:.2} s, and by {:.2} s at most", lags.median(), lags.percentile(100));
+    print_rounds("at a moderate rate", &[at_moderate_rate().await?]);
 
     println!("\n{HTTPS_TARGETS} HTTPS targets that each get a job every two seconds");
     print_rounds("Relayer", &[to_quiet_https_targets().await?]);
     Ok(())
 }
 
+/// Returns the targets, and a request for each.
+fn webhooks(jobs: usize, targets: usize) -> anyhow::Result<(Sink, Vec<Request>)> {
+    let mut sink = Sink::with(jobs, Manner { before_number: br#""number":""#, ..Manner::PROMPT })?;
+    let requests = (0..targets).map(|_| Ok(Request::webhook(sink.add_port()?, SIGNED_WITH_RETRIES)));
+    let requests = requests.collect::<anyhow::Result<_>>()?;
+    Ok((sink, requests))
+}
+
 /// From the first request until MongoDB has every event.
 pub async fn until_written(jobs: usize, targets: usize) -> anyhow::Result<Round> {
-    let mut sink = Sink::start(jobs)?;
-    let requests = sink.add_targets(targets, SIGNED_WITH_RETRIES, BODY_BYTES)?;
+    let (sink, requests) = webhooks(jobs, targets)?;
     let system = WithHistory::start(&["--signing-secret", SIGNING_SECRET]).await?;
     let (before, start) = (system.relayer.used()?, Instant::now());
     mixed_round(&system.relayer, &sink, &requests, CONNECTIONS).await?;
@@ -58,11 +70,15 @@ pub async fn until_written(jobs: usize, targets: usize) -> anyhow::Result<Round>
     Round::since(start, jobs, &before, &system.relayer)
 }
 
+/// At such a rate batches are small, so their fixed costs count.
+pub async fn at_moderate_rate() -> anyhow::Result<Round> {
+    Ok(lags_at(MODERATE_RATE, MODERATE_SECONDS).await?.0)
+}
+
 /// Sends jobs on a schedule, and samples how many seconds behind that schedule the history is.
-async fn lags_at(rate: f64) -> anyhow::Result<(Round, Samples)> {
-    let jobs = (rate * STEADY_SECONDS) as usize;
-    let mut sink = Sink::start(jobs)?;
-    let requests = sink.add_targets(TARGETS, SIGNED_WITH_RETRIES, BODY_BYTES)?;
+async fn lags_at(rate: f64, seconds: f64) -> anyhow::Result<(Round, Samples)> {
+    let jobs = (rate * seconds) as usize;
+    let (sink, requests) = webhooks(jobs, TARGETS)?;
     let system = WithHistory::start(&["--signing-secret", SIGNING_SECRET]).await?;
     let (before, start) = (system.relayer.used()?, Instant::now() + TIME_TO_CONNECT);
     let sample = async {
