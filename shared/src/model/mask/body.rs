@@ -90,7 +90,7 @@ impl Mask {
     fn json(&self, text: &[u8], depth: u8) -> Option<Vec<u8>> {
         let (mut edits, mut at) = (Edits::new(), 0);
         let (mut pair, mut outer_pairs) = (Pair::default(), Vec::new());
-        while let Some(offset) = memchr3(b'"', b'{', b'}', &text[at..]) {
+        while let Some(offset) = text[at..].iter().position(|byte| matches!(byte, b'"' | b'{' | b'}')) {
             at += offset + 1;
             let string = match text[at - 1] {
                 b'"' => at - 1..string_end(text, at - 1),
@@ -221,11 +221,13 @@ fn is_json(text: &[u8]) -> bool {
 /// Whether this is the value of an `Authorization` header, and not ordinary words such as "Basic plan".
 fn is_authorization(text: &[u8]) -> bool {
     const MIN_TOKEN_LEN: usize = 16;
-    let Some((scheme, token)) = memchr(b' ', text).map(|space| (&text[..space], &text[space + 1..])) else {
-        return false;
+    let after = |scheme: &[u8]| {
+        text.split_at_checked(scheme.len())
+            .filter(|(start, _)| start.eq_ignore_ascii_case(scheme))
+            .map(|(_, token)| token)
     };
-    scheme.eq_ignore_ascii_case(b"bearer") && token.len() >= MIN_TOKEN_LEN && !token.contains(&b' ')
-        || scheme.eq_ignore_ascii_case(b"basic") && STANDARD.decode(token).is_ok_and(|pair| pair.contains(&b':'))
+    after(b"bearer ").is_some_and(|token| token.len() >= MIN_TOKEN_LEN && !token.contains(&b' '))
+        || after(b"basic ").is_some_and(|token| STANDARD.decode(token).is_ok_and(|pair| pair.contains(&b':')))
 }
 
 /// Returns the position just past the JSON string that opens at `start`. A line break also ends the string, so a stray
@@ -259,17 +261,17 @@ fn value_end(text: &[u8], start: usize) -> usize {
 }
 
 /// The text of a JSON string, which may be cut short or hold an escape that is not valid.
-fn unquoted(quoted: &[u8]) -> String {
+fn unquoted(quoted: &[u8]) -> Cow<'_, str> {
     const MAX_ESCAPE_LEN: usize = r"\uD83D\uDE00".len();
     let inner = &quoted[1..];
-    let as_it_is = || String::from_utf8_lossy(inner.strip_suffix(b"\"").unwrap_or(inner)).into_owned();
+    let as_it_is = || String::from_utf8_lossy(inner.strip_suffix(b"\"").unwrap_or(inner));
     if !inner.contains(&b'\\') {
         return as_it_is();
     }
     let closed =
         |cut: usize| serde_json::from_slice(&[quoted.get(..quoted.len().checked_sub(cut)?)?, b"\""].concat()).ok();
     let decoded = serde_json::from_slice(quoted).ok().or_else(|| (0..MAX_ESCAPE_LEN).find_map(closed));
-    decoded.unwrap_or_else(|| as_it_is().replace("\\\"", "\""))
+    Cow::Owned(decoded.unwrap_or_else(|| as_it_is().replace("\\\"", "\"")))
 }
 
 #[cfg(test)]

@@ -3,8 +3,9 @@
 mod body;
 mod path;
 
-use std::{borrow::Cow, collections::HashSet};
+use std::{borrow::Cow, collections::HashSet, sync::LazyLock};
 
+use aho_corasick::AhoCorasick;
 use percent_encoding::percent_decode_str;
 
 use super::headers::Headers;
@@ -30,6 +31,9 @@ const SECRET_PARTS: &[&str] = &[
     "session",
     "jwt",
 ];
+/// Looks for all parts in one pass, which matters because every field's name of every body is checked.
+static SECRET_PART_FINDER: LazyLock<AhoCorasick> =
+    LazyLock::new(|| AhoCorasick::new(SECRET_PARTS).expect("a few short words are within every limit"));
 /// A name is also secret if it has one of these as a whole word. They are too short to look for inside other words.
 const SECRET_WORDS: &[&str] = &["auth", "key", "sig", "pw", "pwd", "pass", "otp", "hmac", "bearer"];
 /// The parameter that carries OAuth's authorization code, and the key of some serverless function hosts.
@@ -48,7 +52,11 @@ pub struct Mask {
 impl Mask {
     pub fn new(extra_names: &[String]) -> Self {
         Self {
-            extra_names: extra_names.iter().map(|name| normalised_name(name)).filter(|name| !name.is_empty()).collect(),
+            extra_names: extra_names
+                .iter()
+                .map(|name| normalised_name(name).into_owned())
+                .filter(|name| !name.is_empty())
+                .collect(),
         }
     }
 
@@ -133,26 +141,30 @@ impl Mask {
 
     fn is_secret(&self, name: &str) -> bool {
         let joined = normalised_name(name);
-        let is_secret_word = |word: &str| SECRET_WORDS.iter().any(|secret| word.eq_ignore_ascii_case(secret));
-        self.extra_names.contains(&joined)
-            || SECRET_PARTS.iter().any(|part| joined.contains(part))
+        let is_secret_word =
+            |word: &[u8]| SECRET_WORDS.iter().any(|secret| word.eq_ignore_ascii_case(secret.as_bytes()));
+        self.extra_names.iter().any(|extra| *extra == joined)
+            || SECRET_PART_FINDER.is_match(&*joined)
             || (joined.ends_with("key") || words(name).any(is_secret_word)) && !joined.ends_with(PUBLIC_ENDING)
     }
 }
 
 /// Splits a name into words. For example, `userPass2` has the words `user` and `Pass`.
-fn words(name: &str) -> impl Iterator<Item = &str> {
+fn words(name: &str) -> impl Iterator<Item = &[u8]> {
     let is_one_word = |left: &u8, right: &u8| {
         left.is_ascii_alphabetic()
             && (right.is_ascii_lowercase() || left.is_ascii_uppercase() && right.is_ascii_uppercase())
     };
-    name.as_bytes().chunk_by(is_one_word).filter_map(|word| str::from_utf8(word).ok())
+    name.as_bytes().chunk_by(is_one_word)
 }
 
-fn normalised_name(name: &str) -> String {
+fn normalised_name(name: &str) -> Cow<'_, str> {
+    if name.bytes().all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit()) {
+        return name.into();
+    }
     let mut normalised = name.to_ascii_lowercase();
     normalised.retain(char::is_alphanumeric);
-    normalised
+    normalised.into()
 }
 
 /// Masks the `user:password@` part of URLs. The user name is hidden too, because many services put their key there.
