@@ -127,26 +127,26 @@ local function note_decision(reason)
   return not reason
 end
 
-local function take_publication(publication)
-  if publication.leased_job and not is_due(publication.leased_job) then return note_decision(nil) end
+-- Accepts a publication if it can. Otherwise returns the refusal.
+local function try_to_accept(publication)
   local needs, copies, bytes = measure(publication)
   local refusal = refusal_of(publication, needs, copies, bytes)
   shares.conclude(refusal)
-  if note_decision(refusal) then
-    accept(publication, needs)
-    must_be_saved = must_be_saved or copies > 0
-  end
+  if refusal then return refusal end
+  accept(publication, needs)
+  must_be_saved = must_be_saved or copies > 0
+end
+
+local function take_publication(publication)
+  if publication.leased_job and not is_due(publication.leased_job) then return note_decision(nil) end
+  note_decision(try_to_accept(publication))
 end
 
 -- If the whole series does not fit, some of its publications still may, so they are then decided one by one.
 local function take_series(series)
   local messages = series.groups[1].messages
-  local needs, copies, bytes = measure(series)
-  local refusal = refusal_of(series, needs, copies, bytes)
-  shares.conclude(refusal)
-  if not refusal then
-    accept(series, needs)
-    publications_seen, must_be_saved = publications_seen + messages.last - messages.first + 1, must_be_saved or copies > 0
+  if not try_to_accept(series) then
+    publications_seen = publications_seen + messages.last - messages.first + 1
     return
   end
   for index = messages.first, messages.last do

@@ -1,14 +1,15 @@
 -- Records how attempts went, for the circuit breaker and for the last error that a lane shows.
 -- @include queue/include/lookups.lua
+-- @include queue/include/tallies.lua
 
 -- For each lane: how many attempts got a response, and how many transport failures came after the last response.
 local answers_by_lane, failures_by_lane = {}, {}
 
 -- Counts attempts that got a response. Pass 0 for `answers` to count one transport failure instead.
 local function count_attempts(lane, answers)
-  answers_by_lane[lane] = (answers_by_lane[lane] or 0) + answers
+  count_in(answers_by_lane, lane, answers)
   if answers == 0 then
-    failures_by_lane[lane] = (failures_by_lane[lane] or 0) + 1
+    count_in(failures_by_lane, lane)
   elseif failures_by_lane[lane] then
     failures_by_lane[lane] = nil
   end

@@ -32,8 +32,9 @@ end
 
 -- `ending` is `delivered`, `rejected`, `cancelled` or `failed`.
 local function count_ends(lane, ending, count, bytes)
-  counts_by_ending[ending] = (counts_by_ending[ending] or 0) + count
-  ends_by_lane[lane], bytes_by_ended_lane[lane] = (ends_by_lane[lane] or 0) + count, (bytes_by_ended_lane[lane] or 0) + bytes
+  count_in(counts_by_ending, ending, count)
+  count_in(ends_by_lane, lane, count)
+  count_in(bytes_by_ended_lane, lane, bytes)
   ended, ended_bytes = ended + count, ended_bytes + bytes
 end
 

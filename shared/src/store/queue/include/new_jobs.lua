@@ -62,7 +62,9 @@ local function add_jobs(jobs, pending_event)
     local job = jobs[index]
     local lane, size = job.lane, #job.record
     records[2 * index - 1], records[2 * index] = job_key(job.id), job.record
-    bytes, counts[lane], bytes_by_lane[lane] = bytes + size, (counts[lane] or 0) + 1, (bytes_by_lane[lane] or 0) + size
+    bytes = bytes + size
+    count_in(counts, lane)
+    count_in(bytes_by_lane, lane, size)
     if job.origin then origins[lane] = job.origin end
     if job.lane_limits then apply_lane_limits(lane, job.lane_limits, 'HSET') end
     if job.result_labels then results.start(job) end
