@@ -135,8 +135,7 @@ impl DeadQuery {
         filters: &'a Filters,
         first_span: impl Fn(i64, Option<i64>) -> (i64, i64),
     ) -> DeadFilter<'a> {
-        let micros = |millis: i64| millis.saturating_mul(1000).clamp(0, DeadFilter::END_OF_TIME);
-        let first_span = || first_span(filters.since.map_or(0, micros), filters.until.map(|until| micros(until) + 999));
+        let (since, until) = DeadFilter::micros_between(filters.since, filters.until);
         DeadFilter {
             owner: filters.owner.as_deref(),
             topic: filters.topic.as_deref(),
@@ -144,7 +143,7 @@ impl DeadQuery {
             error: self.error.as_deref().map(outcome::as_stored),
             search: filters.search.clone(),
             state: self.state.map(|state| state.0),
-            span: self.cursor.map_or_else(first_span, |cursor| cursor.0),
+            span: self.cursor.map_or_else(|| first_span(since, until), |cursor| cursor.0),
         }
     }
 }

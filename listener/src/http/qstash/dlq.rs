@@ -68,14 +68,9 @@ impl<'a> Search<'a> {
             text.parse::<i64>().map_err(|_| "invalid cursor: pass the one that the call before gave".to_owned())
         });
         query.finish()?;
-        let micros = |millis: i64| millis.saturating_mul(1000).clamp(0, DeadFilter::END_OF_TIME);
-        let latest = filter
-            .until
-            .take()
-            .map_or(DeadFilter::END_OF_TIME, |until| micros(until) + 999)
-            .min(cursor.unwrap_or(DeadFilter::END_OF_TIME));
-        let span =
-            Some((latest, filter.since.take().map_or(0, micros))).filter(|(latest, earliest)| latest >= earliest);
+        let (earliest, until) = DeadFilter::micros_between(filter.since.take(), filter.until.take());
+        let latest = until.into_iter().chain(cursor).fold(DeadFilter::END_OF_TIME, i64::min);
+        let span = (latest >= earliest).then_some((latest, earliest));
         Ok(Self { call, ids, filter, statuses, span, count })
     }
 

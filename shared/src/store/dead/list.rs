@@ -47,6 +47,12 @@ pub struct DeadFilter<'a> {
 impl DeadFilter<'_> {
     /// Later than any time of death, and still exact as a number in Lua.
     pub const END_OF_TIME: i64 = 1 << 52;
+
+    /// The first and the last microsecond of a span that is given in Unix milliseconds, with both ends included.
+    pub fn micros_between(since: Option<i64>, until: Option<i64>) -> (i64, Option<i64>) {
+        let micros = |millis: i64| millis.saturating_mul(1000).clamp(0, Self::END_OF_TIME);
+        (since.map_or(0, micros), until.map(|until| micros(until) + 999))
+    }
 }
 
 pub struct DeadPage {
