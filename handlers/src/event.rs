@@ -1,21 +1,18 @@
 //! An event as handlers get it: joined with its job, and with credentials masked.
 
-use std::{collections::HashMap, sync::Arc};
+use std::sync::Arc;
 
 use bytes::Bytes;
-use relayer_shared::{
-    model::{
-        event::EventKind,
-        headers::Headers,
-        id::Id,
-        job::{Job, PREVIEW_BYTES, Source},
-        lane::Lane,
-        mask::Mask,
-        outcome::{Outcome, Response},
-        qstash::summary::Summary,
-        view::{self, Body, HeaderObject, NO_TOPIC},
-    },
-    store::{EventBatch, LoggedEvent},
+use relayer_shared::model::{
+    event::EventKind,
+    headers::Headers,
+    id::Id,
+    job::{Job, PREVIEW_BYTES, Source},
+    lane::Lane,
+    mask::Mask,
+    outcome::{Outcome, Response},
+    qstash::summary::Summary,
+    view::{self, Body, HeaderObject},
 };
 use serde::{Serialize, Serializer, ser::SerializeMap};
 
@@ -70,41 +67,6 @@ pub struct Task {
 }
 
 impl Event {
-    pub fn from_batch(batch: EventBatch, mask: &Mask, with_bodies: bool) -> Vec<Self> {
-        let callbacks = batch.jobs.iter().filter(|(_, job)| job.parent().is_some());
-        let callback_urls: HashMap<_, _> = callbacks.map(|(id, job)| (*id, mask.url(&job.url).into_owned())).collect();
-        let tasks: HashMap<_, _> =
-            batch.jobs.into_iter().map(|(id, job)| (id, Arc::new(Task::new(id, job, mask, with_bodies)))).collect();
-        let event = |LoggedEvent { number, date, id, attempt, change, .. }| {
-            let mut task = id.and_then(|id| tasks.get(&id)).cloned();
-            if let (Some(task), Some(webhook)) = (&mut task, &change.webhook) {
-                let target = mask.url(webhook);
-                if task.target != target {
-                    Arc::make_mut(task).target = target.into_owned();
-                }
-            }
-            let mut outcome: Outcome = change.outcome;
-            if let Some(response) = &mut outcome.response {
-                response.body.take_if(|_| !with_bodies);
-            }
-            Self {
-                seq: number,
-                date,
-                state: change.kind,
-                id: task.as_ref().map(|task| task.id).or(id),
-                topic: task.as_ref().and_then(|task| task.topic.as_deref()).unwrap_or(NO_TOPIC).to_owned(),
-                callback_url: id.and_then(|id| callback_urls.get(&id)).cloned(),
-                task,
-                attempt,
-                consumer: change.consumer,
-                outcome: outcome.masked(mask),
-                next_attempt: change.retry_in.map(|wait| date + wait.0 as i64),
-            }
-        };
-        let is_kept = |logged: &LoggedEvent| logged.id.is_none_or(|id| !batch.erased.contains(&id));
-        batch.events.into_iter().filter(is_kept).map(event).collect()
-    }
-
     /// Writes the event's fields into an object, to which the caller may add others. `date` converts Unix milliseconds
     /// to the output format's own kind of date.
     pub fn write<M: SerializeMap, D: Serialize>(
@@ -223,7 +185,7 @@ struct TaskView<'a> {
 }
 
 impl Task {
-    fn new(id: Id, job: Job, mask: &Mask, with_body: bool) -> Self {
+    pub(crate) fn new(id: Id, job: Job, mask: &Mask, with_body: bool) -> Self {
         let (id, job) = match job.source {
             Source::Callback(parent) => (parent.id, Job { body: parent.body, ..parent.job }),
             _ => (id, job),

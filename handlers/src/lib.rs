@@ -1,6 +1,7 @@
 //! Event handlers, which receive job events: the `Handler` trait and the built-in types `exec`, `mongodb` and `topic`.
 //! `docs/guides/handlers.md` shows how to add a type.
 
+mod builder;
 mod entry;
 mod event;
 mod exec;
@@ -10,6 +11,7 @@ mod topic;
 
 pub use anyhow;
 pub use async_trait::async_trait;
+pub use builder::EventBuilder;
 pub use entry::{Configured, EventFilter, HandlerEntry, Handlers};
 pub use event::{Event, Task};
 use relayer_shared::store::Store;

@@ -1,8 +1,11 @@
 //! Reads one handler's events from the log, and joins them with their jobs. `handlers.rs` feeds them to the handler.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{
+    Mutex, PoisonError,
+    atomic::{AtomicBool, Ordering::Relaxed},
+};
 
-use relayer_handlers::{Event, EventFilter};
+use relayer_handlers::{Event, EventBuilder, EventFilter};
 use relayer_shared::{
     codec::units::Millis,
     model::{id::random_token, mask::Mask},
@@ -14,7 +17,7 @@ pub struct EventReader {
     pub lease: HandlerLease,
     pub lease_time: Millis,
     filter: EventFilter,
-    mask: Mask,
+    builder: Mutex<EventBuilder>,
     is_retired: AtomicBool,
     may_hold_lease: AtomicBool,
 }
@@ -31,17 +34,17 @@ pub struct ReadEvents {
 impl EventReader {
     pub fn new(store: Store, handler: String, filter: EventFilter, mask: Mask, lease_time: Millis) -> Self {
         let lease = HandlerLease { partition: store.partitions().home, handler, token: random_token() };
-        Self { store, lease, lease_time, filter, mask, is_retired: false.into(), may_hold_lease: false.into() }
+        let builder = Mutex::new(EventBuilder::new(mask, filter.bodies));
+        Self { store, lease, lease_time, filter, builder, is_retired: false.into(), may_hold_lease: false.into() }
     }
 
     /// Returns `None` if there is nothing to read, another consumer has the lease, or Redis does not answer.
     pub async fn read(&self, max_events: usize, after: Option<i64>) -> anyhow::Result<Option<ReadEvents>> {
         let wanted = WantedEvents { max_events, after, kinds: &self.filter.states };
         let taken = self.store.take_events(&self.lease, self.lease_time, wanted).await;
-        let has_found_nothing =
-            |batch: &EventBatch| batch.events.is_empty() && !batch.has_more && !batch.needs_newer_version;
-        self.may_hold_lease
-            .fetch_or(!taken.as_ref().is_ok_and(|batch| batch.as_ref().is_none_or(has_found_nothing)), Relaxed);
+        // A call that failed may have taken the lease too.
+        let has_lease = |batch: &Option<EventBatch>| batch.as_ref().is_some_and(|batch| batch.has_lease);
+        self.may_hold_lease.fetch_or(taken.as_ref().map_or(true, has_lease), Relaxed);
         let batch = match taken {
             Ok(batch) => batch,
             Err(error @ StoreError::Overflow(_)) => return Err(error.into()),
@@ -60,7 +63,7 @@ impl EventReader {
             return Ok(None);
         };
         let (count, has_more) = (batch.events.len(), batch.has_more);
-        let mut events = Event::from_batch(batch, &self.mask, self.filter.bodies);
+        let mut events = self.builder.lock().unwrap_or_else(PoisonError::into_inner).build(batch);
         events.retain(|event| self.filter.wants(event));
         Ok(Some(ReadEvents { events, count, last, has_more }))
     }

@@ -1,7 +1,7 @@
 //! Feeds job events to one handler. A consumer holds a lease while it does so, which keeps each partition's events in
 //! order even when several consumers run the handler.
 
-use std::{collections::VecDeque, pin::pin, time::Duration};
+use std::{pin::pin, time::Duration};
 
 use relayer_handlers::{Configured, Event, Handler};
 use relayer_shared::{
@@ -14,7 +14,7 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tokio_retry::strategy::ExponentialBackoff;
 use tokio_util::sync::CancellationToken;
 
-use super::event_reader::EventReader;
+use super::{due_partitions::DuePartitions, event_reader::EventReader};
 
 const FIRST_BATCH_SIZE: usize = 8;
 const MAX_EVENTS: usize = 1000;
@@ -42,6 +42,15 @@ pub struct HandlerRunner {
     is_prepared: bool,
 }
 
+/// How far a handler got in one partition.
+#[derive(Clone, Copy, PartialEq)]
+enum Progress {
+    None,
+    /// It took events, and more were waiting.
+    Behind,
+    CaughtUp,
+}
+
 impl HandlerRunner {
     pub fn new(store: Store, Configured { name, handler, filter }: Configured, mask: Mask, lease_time: Millis) -> Self {
         let reader = EventReader::new(store, name, filter, mask, lease_time);
@@ -62,20 +71,20 @@ impl HandlerRunner {
         let backoff = ExponentialBackoff::from_millis(2).factor(50).max_delay(MAX_BACKOFF);
         let (mut events, mut waits) = (self.reader.store.watch(Wakeup::Events, None), None);
         let reports = Throttle::new(REPORT_INTERVAL);
-        let (mut due, mut poll_at, mut is_last_pass) = (VecDeque::new(), Instant::now(), false);
+        let (mut due, mut poll_at, mut is_last_pass) = (DuePartitions::default(), Instant::now(), false);
         loop {
             let mut woken = events.take_wakeups();
             if poll_at <= Instant::now() || closing.is_cancelled() && !is_last_pass {
                 (poll_at, is_last_pass) = (Instant::now() + POLL_INTERVAL, closing.is_cancelled());
                 woken = self.reader.store.partitions().all().collect();
             }
-            woken.retain(|partition| !due.contains(partition));
-            due.extend(woken);
-            let Some(partition) = due.pop_front() else {
-                if is_last_pass {
-                    return;
+            woken.into_iter().for_each(|partition| due.add(partition));
+            let Some(partition) = due.take_next(Instant::now()) else {
+                match due.next_due_at() {
+                    Some(time) => _ = timeout_at(time, events.woken()).await,
+                    None if is_last_pass => return,
+                    None => _ = closing.run_until_cancelled(timeout_at(poll_at, events.woken())).await,
                 }
-                closing.run_until_cancelled(timeout_at(poll_at, events.woken())).await;
                 continue;
             };
             if self.reader.store.is_unavailable(partition) {
@@ -83,16 +92,20 @@ impl HandlerRunner {
             }
             self.reader.lease.partition = partition;
             match self.feed_partition().await {
-                Ok(false) => {}
-                Ok(true) => {
-                    due.push_back(partition);
+                Ok(Progress::None) => {}
+                Ok(progress) => {
+                    if progress == Progress::CaughtUp {
+                        due.add_caught_up(partition, Instant::now())
+                    } else {
+                        due.add(partition)
+                    }
                     if waits.take().is_some() {
                         tracing::info!(handler = self.reader.lease.handler, "a handler works again");
                     }
                 }
                 Err(_) if is_last_pass => return,
                 Err(error) => {
-                    due.push_back(partition);
+                    due.add(partition);
                     let text =
                         format!("handler {} failed, and will be tried again: {error:#}", self.reader.lease.handler);
                     if waits.is_none() && reports.allows() {
@@ -107,9 +120,9 @@ impl HandlerRunner {
         }
     }
 
-    /// Feeds the handler some batches from the lease's partition, and returns whether it took any. An error always comes
-    /// from the handler or its events, since the store logs the errors of Redis.
-    async fn feed_partition(&mut self) -> anyhow::Result<bool> {
+    /// Feeds the handler some batches from the lease's partition. An error always comes from the handler or its events,
+    /// since the store logs the errors of Redis.
+    async fn feed_partition(&mut self) -> anyhow::Result<Progress> {
         if !self.is_prepared {
             self.handler.handle(&[]).await?;
             self.is_prepared = true;
@@ -118,13 +131,13 @@ impl HandlerRunner {
         // The lease is released after an error too, since another consumer may be able to reach MongoDB, or be newer.
         let is_progress_saved = self.reader.release_lease(self.handled).await;
         let has_handled_any = self.handled.take().is_some();
-        outcome.map(|()| has_handled_any && is_progress_saved)
+        outcome.map(|progress| if has_handled_any && is_progress_saved { progress } else { Progress::None })
     }
 
     /// While the handler works on one batch, we save the progress of the one before, and only then read the one after. So
     /// at most two batches are ever read and not saved, which an erasure relies on.
-    async fn feed_batches(&mut self) -> anyhow::Result<()> {
-        let mut next = self.reader.read(self.batch_size, None).await?;
+    async fn feed_batches(&mut self) -> anyhow::Result<Progress> {
+        let (mut next, mut progress) = (self.reader.read(self.batch_size, None).await?, Progress::None);
         for batches_left in (0..MAX_BATCHES_IN_A_ROW).rev() {
             let Some(batch) = next else { break };
             let (reader, saved) = (&self.reader, self.handled);
@@ -140,15 +153,18 @@ impl HandlerRunner {
             };
             let ((outcome, took), ahead) =
                 tokio::join!(handle_under_lease(&mut *self.handler, &batch.events, reader), read_ahead);
+            progress = if batch.has_more { Progress::Behind } else { Progress::CaughtUp };
+            if outcome.is_ok() {
+                self.handled = Some(batch.last);
+            }
             if outcome.is_err() || took > BATCH_TIME {
                 self.batch_size = (batch.count / 2).max(1);
-                return outcome.map(|()| self.handled = Some(batch.last));
+                return outcome.map(|()| progress);
             }
-            self.handled = Some(batch.last);
             self.batch_size = if batch.has_more { larger_size } else { larger_size.max(self.batch_size) };
             next = ahead?;
         }
-        Ok(())
+        Ok(progress)
     }
 }
 

@@ -5,6 +5,7 @@
 mod activity;
 mod audit;
 mod cleanup;
+mod due_partitions;
 mod event_reader;
 pub mod handlers;
 mod last_values;

@@ -41,6 +41,20 @@ async fn a_backlog_of_more_bytes_than_one_batch_arrives_in_order() {
 }
 
 #[tokio::test]
+async fn a_busy_handler_gets_every_event_in_order() {
+    let (redis, log, url) = (quick_redis().await, File::with(""), closed_url());
+    let config = handler_config(&copy_events_to(&log), "");
+    let (_listener, api) = redis.listener(&["--config", config.path()]).await;
+    let _consumer = redis.consumer(&["--config", config.path()]).await;
+    // The jobs come one by one, so the handler catches up again and again, which makes it linger.
+    for _ in 0..200 {
+        api.relay(&url, &[DELAYED]).await;
+    }
+    api.handler_with_backlog("exec", 0).await;
+    assert_eq!(sequence_numbers(&events_in(&log)), Vec::from_iter(0..200));
+}
+
+#[tokio::test]
 async fn a_slow_batch_is_followed_by_one_of_half_the_size() {
     // The handler is slow on the first batch of eight, and confirms only four more events. Progress is saved for whole
     // batches, so it reaches twelve only if the second batch ends there.

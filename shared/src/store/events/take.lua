@@ -10,7 +10,8 @@ local cursor = tonumber(redis.call('HGET', keys.cursors, request.handler))
 local may_read = cursor and (expiry.get(lease) or request.token) == request.token
 local first = math.max(cursor or 0, request.not_before)
 
-local entries, count, bytes, offset = {}, 0, 0, first - log_start()
+local start = log_start()
+local entries, count, bytes, offset = {}, 0, 0, first - start
 while may_read and count < request.max_events and bytes < MAX_BYTES do
   local slice = redis.call('LRANGE', keys.events, whole(offset + count), whole(offset + math.min(count + STEP, request.max_events) - 1))
   if #slice == 0 then break end
@@ -22,4 +23,4 @@ while may_read and count < request.max_events and bytes < MAX_BYTES do
 end
 
 if count > 0 then expiry.set(lease, request.token, request.lease_ms) end
-return reply({ is_registered = cursor ~= nil, first = first, entries = attach_all(entries), log_end = log_end() })
+return reply({ is_registered = cursor ~= nil, first = first, entries = attach_all(entries), log_end = log_end(start) })

@@ -9,7 +9,7 @@ local has_handlers = redis.call('EXISTS', keys.cursors) == 1
 local new_events = {}
 
 local function log_start() return tonumber(redis.call('HGET', keys.usage, 'events_trimmed')) or 0 end
-local function log_end() return log_start() + redis.call('LLEN', keys.events) end
+local function log_end(known_start) return (known_start or log_start()) + redis.call('LLEN', keys.events) end
 
 local function add_event(id, bytes, attempt, change)
   if not has_handlers then return end
