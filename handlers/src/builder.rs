@@ -2,9 +2,8 @@
 
 use std::{collections::HashMap, mem, sync::Arc};
 
-use bytes::Bytes;
 use relayer_shared::{
-    model::{event::EventKind, id::Id, mask::Mask, view::NO_TOPIC},
+    model::{event::EventKind, id::Id, job::PREVIEW_BYTES, mask::Mask, view::NO_TOPIC},
     store::{EventBatch, LoggedEvent},
 };
 
@@ -14,6 +13,8 @@ use crate::{Event, Task};
 const GENERATION_BYTES: usize = 2 << 20;
 /// Roughly what a task takes in addition to its job's record.
 const TASK_OVERHEAD_BYTES: usize = 1024;
+/// What a task counts as if its record is larger, or of unknown size. It has only a preview of the body.
+const MAX_TASK_BYTES: usize = 2 * PREVIEW_BYTES;
 
 pub struct EventBuilder {
     mask: Mask,
@@ -21,12 +22,13 @@ pub struct EventBuilder {
     recent: RecentTasks,
 }
 
-/// The tasks of jobs whose next event is likely to come soon. Masking a job is the dearest part of an event, and a job
-/// never changes, so its task can be used again. When the newer generation is full, the older one is forgotten.
+/// The tasks of jobs whose next event is likely to come soon. Masking a job is the most expensive part of an event, and
+/// its request never changes, so its task can be used again. When the newer generation is full, the older is forgotten.
 #[derive(Default)]
 struct RecentTasks {
-    newer: HashMap<Id, Arc<Task>>,
-    older: HashMap<Id, Arc<Task>>,
+    /// Each task with the bytes that it counts as.
+    newer: HashMap<Id, (Arc<Task>, usize)>,
+    older: HashMap<Id, (Arc<Task>, usize)>,
     newer_bytes: usize,
 }
 
@@ -47,12 +49,17 @@ impl EventBuilder {
         };
         let tasks: HashMap<_, _> = batch.jobs.into_iter().map(with_task).collect();
 
+        batch.erased.iter().for_each(|id| drop(self.recent.take(*id)));
+
         let mut events = Vec::with_capacity(batch.events.len());
         for logged in batch.events.into_iter().filter(|logged| logged.id.is_none_or(|id| !batch.erased.contains(&id))) {
             let task = logged.id.and_then(|id| tasks.get(&id));
             if let (Some(id), Some(task)) = (logged.id, task) {
                 match logged.change.kind {
-                    EventKind::Pending | EventKind::Processing => self.recent.add(id, task.clone()),
+                    EventKind::Pending | EventKind::Processing => {
+                        self.recent.add(id, task.clone(), logged.record_bytes)
+                    }
+                    // The job has ended, or waits for a retry that may be hours away.
                     _ => drop(self.recent.take(id)),
                 }
             }
@@ -90,25 +97,20 @@ impl EventBuilder {
 }
 
 impl RecentTasks {
-    fn add(&mut self, id: Id, task: Arc<Task>) {
+    fn add(&mut self, id: Id, task: Arc<Task>, record_bytes: usize) {
         if self.newer_bytes >= GENERATION_BYTES {
             (self.older, self.newer_bytes) = (mem::take(&mut self.newer), 0);
         }
-        self.newer_bytes += bytes_of(&task);
-        self.newer_bytes -= self.newer.insert(id, task).as_deref().map_or(0, bytes_of);
+        let bytes =
+            TASK_OVERHEAD_BYTES + if record_bytes == 0 { MAX_TASK_BYTES } else { record_bytes.min(MAX_TASK_BYTES) };
+        self.newer_bytes += bytes;
+        self.newer_bytes -= self.newer.insert(id, (task, bytes)).map_or(0, |(_, bytes)| bytes);
     }
 
     fn take(&mut self, id: Id) -> Option<Arc<Task>> {
-        let newer = self.newer.remove(&id);
-        self.newer_bytes -= newer.as_deref().map_or(0, bytes_of);
-        newer.or(self.older.remove(&id))
+        let newer = self.newer.remove(&id).inspect(|(_, bytes)| self.newer_bytes -= bytes);
+        newer.or(self.older.remove(&id)).map(|(task, _)| task)
     }
-}
-
-fn bytes_of(task: &Task) -> usize {
-    let texts = task.url.len() + task.target.len() + task.headers.byte_len();
-    // A body that needed no masking keeps its whole record in memory, which has those texts once more.
-    TASK_OVERHEAD_BYTES + 2 * texts + task.body.as_ref().map_or(0, Bytes::len)
 }
 
 #[cfg(test)]
@@ -139,7 +141,7 @@ mod tests {
             date: 0,
             id: Some(*id),
             attempt: 0,
-            record_bytes: 0,
+            record_bytes: 100,
             change: Change::new(kind),
         };
         let jobs = ids.iter().map(|id| (*id, job.clone())).collect();
@@ -159,10 +161,11 @@ mod tests {
     }
 
     #[test]
-    fn a_remembered_task_does_not_bring_an_erased_job_back() {
+    fn an_erased_job_is_forgotten() {
         let (mut builder, id) = (EventBuilder::new(Mask::default(), true), Id::from(1));
         builder.build(batch(EventKind::Pending, &[id]));
         let erased = EventBatch { jobs: HashMap::new(), erased: [id].into(), ..batch(EventKind::Cancelled, &[id]) };
         assert!(builder.build(erased).is_empty());
+        assert!(builder.recent.newer.is_empty());
     }
 }

@@ -193,7 +193,8 @@ impl Task {
         let began_as_event = job.delivery().is_some_and(|delivery| delivery.trail.began_as_event);
         let channel = job.delivery().map(|delivery| delivery.key.name.clone());
         let event = job.delivery().and_then(|delivery| delivery.trail.first_event);
-        let body = with_body.then(|| job.shown_body(mask));
+        // The body is copied, because a task may be kept for a while and must not keep the unmasked record alive.
+        let body = with_body.then(|| Bytes::copy_from_slice(&job.shown_body(mask)));
         let lane = Lane::of(&job);
         let job = job.masked(mask);
         let qstash = Summary::of(&job);

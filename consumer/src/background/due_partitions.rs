@@ -10,7 +10,7 @@ use tokio::time::Instant;
 /// partition leaves it alone for this long.
 const LINGER: Duration = Duration::from_millis(50);
 /// A handler is busy if it has caught up this many times within `BUSY_TIME`. A lone job's events are therefore not delayed.
-const BUSY_PASSES: usize = 8;
+const BUSY_CATCH_UPS: usize = 8;
 const BUSY_TIME: Duration = Duration::from_millis(500);
 
 #[derive(Default)]
@@ -33,7 +33,7 @@ impl DuePartitions {
     pub fn add_caught_up(&mut self, partition: Partition, now: Instant) {
         self.caught_up_at.retain(|time| now - *time < BUSY_TIME);
         self.caught_up_at.push_back(now);
-        if self.caught_up_at.len() >= BUSY_PASSES {
+        if self.caught_up_at.len() >= BUSY_CATCH_UPS {
             self.lingering.push_back((partition, now + LINGER));
         } else {
             self.add(partition);
@@ -60,7 +60,7 @@ mod tests {
     #[test]
     fn only_a_busy_handler_lingers_and_a_wake_up_does_not_end_that() {
         let (mut due, first, second, now) = (DuePartitions::default(), Partition(0), Partition(1), Instant::now());
-        for _ in 1..BUSY_PASSES {
+        for _ in 1..BUSY_CATCH_UPS {
             due.add_caught_up(first, now);
             assert_eq!(due.take_next(now), Some(first));
         }

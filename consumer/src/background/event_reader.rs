@@ -43,8 +43,8 @@ impl EventReader {
         let wanted = WantedEvents { max_events, after, kinds: &self.filter.states };
         let taken = self.store.take_events(&self.lease, self.lease_time, wanted).await;
         // A call that failed may have taken the lease too.
-        let has_lease = |batch: &Option<EventBatch>| batch.as_ref().is_some_and(|batch| batch.has_lease);
-        self.may_hold_lease.fetch_or(taken.as_ref().map_or(true, has_lease), Relaxed);
+        let took_lease = |batch: &Option<EventBatch>| batch.as_ref().is_some_and(|batch| batch.took_lease);
+        self.may_hold_lease.fetch_or(taken.as_ref().map_or(true, took_lease), Relaxed);
         let batch = match taken {
             Ok(batch) => batch,
             Err(error @ StoreError::Overflow(_)) => return Err(error.into()),

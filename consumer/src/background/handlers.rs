@@ -44,8 +44,9 @@ pub struct HandlerRunner {
 
 /// How far a handler got in one partition.
 #[derive(Clone, Copy, PartialEq)]
-enum Progress {
-    None,
+enum Fed {
+    /// It took no events, or Redis did not save that it had.
+    Nothing,
     /// It took events, and more were waiting.
     Behind,
     CaughtUp,
@@ -92,9 +93,10 @@ impl HandlerRunner {
             }
             self.reader.lease.partition = partition;
             match self.feed_partition().await {
-                Ok(Progress::None) => {}
-                Ok(progress) => {
-                    if progress == Progress::CaughtUp {
+                Ok(Fed::Nothing) => {}
+                Ok(fed) => {
+                    // A consumer that is stopping does not linger, or new events would keep it from ever finishing.
+                    if fed == Fed::CaughtUp && !is_last_pass {
                         due.add_caught_up(partition, Instant::now())
                     } else {
                         due.add(partition)
@@ -122,7 +124,7 @@ impl HandlerRunner {
 
     /// Feeds the handler some batches from the lease's partition. An error always comes from the handler or its events,
     /// since the store logs the errors of Redis.
-    async fn feed_partition(&mut self) -> anyhow::Result<Progress> {
+    async fn feed_partition(&mut self) -> anyhow::Result<Fed> {
         if !self.is_prepared {
             self.handler.handle(&[]).await?;
             self.is_prepared = true;
@@ -131,13 +133,13 @@ impl HandlerRunner {
         // The lease is released after an error too, since another consumer may be able to reach MongoDB, or be newer.
         let is_progress_saved = self.reader.release_lease(self.handled).await;
         let has_handled_any = self.handled.take().is_some();
-        outcome.map(|progress| if has_handled_any && is_progress_saved { progress } else { Progress::None })
+        outcome.map(|fed| if has_handled_any && is_progress_saved { fed } else { Fed::Nothing })
     }
 
     /// While the handler works on one batch, we save the progress of the one before, and only then read the one after. So
     /// at most two batches are ever read and not saved, which an erasure relies on.
-    async fn feed_batches(&mut self) -> anyhow::Result<Progress> {
-        let (mut next, mut progress) = (self.reader.read(self.batch_size, None).await?, Progress::None);
+    async fn feed_batches(&mut self) -> anyhow::Result<Fed> {
+        let (mut next, mut fed) = (self.reader.read(self.batch_size, None).await?, Fed::Nothing);
         for batches_left in (0..MAX_BATCHES_IN_A_ROW).rev() {
             let Some(batch) = next else { break };
             let (reader, saved) = (&self.reader, self.handled);
@@ -153,18 +155,18 @@ impl HandlerRunner {
             };
             let ((outcome, took), ahead) =
                 tokio::join!(handle_under_lease(&mut *self.handler, &batch.events, reader), read_ahead);
-            progress = if batch.has_more { Progress::Behind } else { Progress::CaughtUp };
+            fed = if batch.has_more { Fed::Behind } else { Fed::CaughtUp };
             if outcome.is_ok() {
                 self.handled = Some(batch.last);
             }
             if outcome.is_err() || took > BATCH_TIME {
                 self.batch_size = (batch.count / 2).max(1);
-                return outcome.map(|()| progress);
+                return outcome.map(|()| fed);
             }
             self.batch_size = if batch.has_more { larger_size } else { larger_size.max(self.batch_size) };
             next = ahead?;
         }
-        Ok(progress)
+        Ok(fed)
     }
 }
 

@@ -46,7 +46,8 @@ async fn a_busy_handler_gets_every_event_in_order() {
     let config = handler_config(&copy_events_to(&log), "");
     let (_listener, api) = redis.listener(&["--config", config.path()]).await;
     let _consumer = redis.consumer(&["--config", config.path()]).await;
-    // The jobs come one by one, so the handler catches up again and again, which makes it linger.
+    // The jobs come one by one, so the handler catches up again and again, which makes it linger. A unit
+    // test checks when it lingers, and this one that no event is left behind by it.
     for _ in 0..200 {
         api.relay(&url, &[DELAYED]).await;
     }

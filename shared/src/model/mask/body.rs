@@ -90,6 +90,7 @@ impl Mask {
     fn json(&self, text: &[u8], depth: u8) -> Option<Vec<u8>> {
         let (mut edits, mut at) = (Edits::new(), 0);
         let (mut pair, mut outer_pairs) = (Pair::default(), Vec::new());
+        // In JSON the next mark is only a few bytes away, and a plain scan finds it sooner than `memchr` would.
         while let Some(offset) = text[at..].iter().position(|byte| matches!(byte, b'"' | b'{' | b'}')) {
             at += offset + 1;
             let string = match text[at - 1] {

@@ -46,7 +46,7 @@ pub struct EventBatch {
     /// The batch stops short because only a newer version of Relayer can read the next event.
     pub needs_newer_version: bool,
     /// The call took or extended the handler's lease.
-    pub has_lease: bool,
+    pub took_lease: bool,
     /// The caller has the lease, and the log has further events.
     pub has_more: bool,
 }
@@ -123,7 +123,7 @@ impl Store {
             (reply, entries) = take(wanted.max_events).await?;
         }
 
-        let mut batch = EventBatch { has_lease: !reply.entries.is_empty(), ..EventBatch::default() };
+        let mut batch = EventBatch { took_lease: !reply.entries.is_empty(), ..EventBatch::default() };
         let mut planned = PlannedRecords::default();
         let job_of = |event: &LoggedEvent| {
             event.id.filter(|_| wanted.kinds.is_empty() || wanted.kinds.contains(&event.change.kind))
@@ -137,7 +137,7 @@ impl Store {
                 None => break,
             }
         }
-        batch.has_more = batch.has_lease && reply.first + (batch.events.len() as i64) < reply.log_end;
+        batch.has_more = batch.took_lease && reply.first + (batch.events.len() as i64) < reply.log_end;
 
         let records = self.read_planned_records(client, planned).await?;
         // If the handler's cursor has moved on meanwhile, these events are no longer its to handle, and their records may
@@ -146,7 +146,7 @@ impl Store {
             let (now, _no_events) = take(0).await?;
             if !now.is_registered || now.first > reply.first {
                 return Ok(now.is_registered.then(|| EventBatch {
-                    has_lease: true,
+                    took_lease: true,
                     has_more: true,
                     ..EventBatch::default()
                 }));
