@@ -128,7 +128,7 @@ local function note_decision(reason)
 end
 
 -- Accepts a publication if it can. Otherwise returns the refusal.
-local function try_to_accept(publication)
+local function accept_or_refusal(publication)
   local needs, copies, bytes = measure(publication)
   local refusal = refusal_of(publication, needs, copies, bytes)
   shares.conclude(refusal)
@@ -139,13 +139,14 @@ end
 
 local function take_publication(publication)
   if publication.leased_job and not is_due(publication.leased_job) then return note_decision(nil) end
-  note_decision(try_to_accept(publication))
+  note_decision(accept_or_refusal(publication))
 end
 
 -- If the whole series does not fit, some of its publications still may, so they are then decided one by one.
 local function take_series(series)
   local messages = series.groups[1].messages
-  if not try_to_accept(series) then
+  local refusal = accept_or_refusal(series)
+  if not refusal then
     publications_seen = publications_seen + messages.last - messages.first + 1
     return
   end

@@ -2,6 +2,7 @@
 -- kinds of data that outlast their jobs: `responses`, `idempotency_keys` or `last_values`. Bytes of the part `user` are
 -- checked against the user's share alone.
 -- @include overflow/include/room.lua
+-- @include queue/include/tallies.lua
 -- @include usage/include/fair_share.lua
 -- @include usage/include/ledger.lua
 -- @include usage/include/memory.lua
@@ -45,8 +46,8 @@ do
     end
 
     local function note(name, bytes)
-      admitted[name] = (admitted[name] or 0) + bytes
-      undecided[name] = (undecided[name] or 0) + bytes
+      count_in(admitted, name, bytes)
+      count_in(undecided, name, bytes)
     end
 
     local function overflow_may_help(part, name, user, bytes)
