@@ -306,6 +306,24 @@ async fn the_owners_credentials_win_over_the_senders_and_stay_out_of_the_history
 }
 
 #[tokio::test]
+async fn an_address_that_is_put_back_as_it_was_shown_keeps_its_secrets() {
+    let (system, app) = (System::start().await, Target::ok().await);
+    let target = app.url.replace("://", "://ann:pw@");
+    let settings = json!({"verify": verify("github", SECRET), "target": target, "headers": {"X-Gate": "sesame"}});
+    system.api.put("/inbound/github", settings).await;
+    let mut shown = system.api.get("/inbound/github").await.ok();
+    assert_eq!((&shown["headers"]["x-gate"], text(&shown["target"]).contains("***")), (&json!("***"), true));
+    shown["timeout"] = json!("5s");
+    system.api.put("/inbound/github", shown.clone()).await.ok();
+    send(&system.api, "github", &signed("github", SECRET, 0, EVENT), EVENT).await.id();
+    let request = app.first().await;
+    assert_eq!((request.header("authorization"), request.header("x-gate")), ("Basic YW5uOnB3", "sesame"));
+
+    shown["target"] = json!("http://***@127.0.0.2/");
+    assert_eq!(system.api.put("/inbound/github", shown).await.status, 400);
+}
+
+#[tokio::test]
 async fn calls_to_unknown_addresses_never_get_a_real_webhook_refused() {
     let (system, app) = (System::start().await, Target::ok().await);
     system.api.put("/inbound/github", json!({"verify": verify("github", SECRET), "target": app.url})).await;

@@ -12,6 +12,7 @@ mod error;
 mod id_or_name;
 mod inbound;
 mod json_headers;
+mod masked_headers;
 mod pubsub;
 mod qstash;
 mod relay;

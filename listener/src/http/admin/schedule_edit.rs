@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use http::{HeaderMap, HeaderValue};
+use http::HeaderMap;
 use relayer_shared::{
     codec::moment,
     model::{
@@ -26,7 +26,7 @@ use crate::{
         call::Call,
         error::ApiError,
         id_or_name::{IdOrName, OwnerQuery},
-        json_headers,
+        json_headers, masked_headers,
         relay::{
             forwarded,
             policy_headers::{CRON, HOST, TIMEZONE, values},
@@ -109,27 +109,15 @@ impl ScheduleChange {
 fn with_kept_secrets(given: &HeaderMap, job: &Job, mask: &Mask) -> Result<HeaderMap, String> {
     let (stored, shown) = (job.headers.to_map(), mask.headers(&job.headers).to_map());
     let is_policy = |name: &http::HeaderName| name.as_str().starts_with(RELAYER_PREFIX);
+    if let Some(name) = given.keys().find(|name| is_policy(name)) {
+        return Err(format!("invalid headers: {name} is a policy; declare the schedule again to change it"));
+    }
     let mut headers: HeaderMap =
         stored.iter().filter(|(name, _)| is_policy(name)).map(|(name, value)| (name.clone(), value.clone())).collect();
-    let is_masked = |value: &HeaderValue| value.to_str().is_ok_and(|text| text.contains(MASKED));
-    for name in given.keys() {
-        // Repeats of a header are shown as one value, with commas between them.
-        let joined =
-            |all: &HeaderMap| all.get_all(name).iter().map(HeaderValue::as_bytes).collect::<Vec<_>>().join(&b", "[..]);
-        let values = match given.get_all(name) {
-            _ if is_policy(name) => {
-                return Err(format!("invalid headers: {name} is a policy; declare the schedule again to change it"));
-            }
-            _ if shown.contains_key(name) && joined(given) == joined(&shown) => stored.get_all(name),
-            values if values.iter().any(is_masked) => {
-                return Err(format!("invalid headers: {name} has *** in place of a secret; give it in full"));
-            }
-            values => values,
-        };
-        for value in values {
-            headers.append(name, value.clone());
-        }
-    }
+    headers.extend(
+        masked_headers::restore(given, &stored, &shown)
+            .map_err(|name| format!("invalid headers: {name} has *** in place of a secret; give it in full"))?,
+    );
     Ok(headers)
 }
 

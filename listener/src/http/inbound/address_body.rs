@@ -6,8 +6,8 @@ use http::{HeaderMap, HeaderValue};
 use relayer_shared::{
     codec::units::Size,
     model::{
-        inbound::{Destination, scheme::Scheme},
-        mask::MASKED,
+        inbound::{Destination, Inbound, scheme::Scheme},
+        mask::Mask,
         pubsub::Topic,
         rate::Rate,
     },
@@ -15,11 +15,15 @@ use relayer_shared::{
 use serde_json::value::RawValue;
 use utoipa::ToSchema;
 
-use super::verify_body::{self, Verify};
+use super::{
+    address_view::shown_settings,
+    verify_body::{self, Verify},
+};
 use crate::{
     Settings,
+    app::App,
     http::{
-        json_headers,
+        json_headers, masked_headers,
         relay::policy_headers::{self, *},
     },
     json_fields::{Fields, list, parsed, scalar},
@@ -76,11 +80,14 @@ pub struct AddressBody {
     pub max_rate: Rate,
 }
 
-pub fn read(body: &[u8], settings: &Settings) -> Result<AddressBody, Vec<String>> {
-    let mut fields = Fields::of_settings(body)?;
+/// Masked values in the body are taken from the `old` address.
+pub fn read(body: &[u8], old: Option<&Inbound>, app: &App) -> Result<AddressBody, Vec<String>> {
+    let (mut fields, settings) = (Fields::of_settings(body)?, &app.settings);
     let verify = fields.required("verify", Ok).map(verify_body::read);
     let verify = verify.and_then(|verify| verify.map_err(|errors| fields.errors.extend(errors)).ok());
     let (topic, headers) = (fields.optional("topic", parsed::<Topic>), relay_headers(&mut fields, settings));
+    let headers =
+        with_kept_secrets(&headers, old, &app.mask).map_err(|error| fields.errors.push(error)).unwrap_or(headers);
     let max_body = fields.optional("max_body", |value| Size::between(Size(1), settings.max_body)(&scalar(value)?));
     let max_rate = fields.optional("max_rate", parsed).unwrap_or(DEFAULT_MAX_RATE);
     // These read-only fields are ignored, so that an address that was read can be edited and put back.
@@ -119,12 +126,18 @@ fn relay_headers(fields: &mut Fields<'_>, settings: &Settings) -> HeaderMap {
     }
     let misplaced = NOT_FOR_ALL.into_iter().filter(|name| headers.contains_key(*name));
     fields.errors.extend(misplaced.map(|name| format!("{name} does not apply to an inbound address")));
-    let masked = headers.iter().filter(|(_, value)| value.to_str().is_ok_and(|text| text.contains(MASKED)));
-    let label = |name: &str| if name == HOST { "target".to_owned() } else { format!("the header {name}") };
-    fields.errors.extend(
-        masked.map(|(name, _)| format!("{} has *** in place of a secret; give it in full", label(name.as_str()))),
-    );
     headers
+}
+
+fn with_kept_secrets(given: &HeaderMap, old: Option<&Inbound>, mask: &Mask) -> Result<HeaderMap, String> {
+    let (stored, shown) = match old.map(|old| &old.destination) {
+        Some(Destination::Target(settings)) => (settings.to_map(), shown_settings(settings, mask)),
+        _ => Default::default(),
+    };
+    masked_headers::restore(given, &stored, &shown).map_err(|name| {
+        let label = if name == HOST { "target".to_owned() } else { format!("the header {name}") };
+        format!("{label} has *** in place of a secret; give it in full")
+    })
 }
 
 fn header_value(value: &RawValue) -> Result<HeaderValue, String> {

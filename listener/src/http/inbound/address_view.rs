@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 
+use http::{HeaderMap, HeaderValue};
 use relayer_shared::model::{
-    headers::RELAYER_PREFIX,
+    headers::{Headers, RELAYER_PREFIX},
     inbound::{Destination, Inbound, scheme::Scheme},
-    mask::MASKED,
+    mask::{MASKED, Mask},
 };
 use serde::Serialize;
 use utoipa::ToSchema;
@@ -54,11 +55,8 @@ impl AddressView {
                 (Some(topic.to_string()), directory.check_write((&inbound.owner, inbound.mode), topic))
             }
             Destination::Target(settings) => {
-                for (name, value) in app.mask.headers(settings).iter() {
-                    let is_for_target = !name.starts_with(RELAYER_PREFIX)
-                        || [HEADER, CALLBACK_HEADER, ERROR_CALLBACK_HEADER].contains(&name);
-                    let shown =
-                        if is_for_target { MASKED.to_owned() } else { String::from_utf8_lossy(value).into_owned() };
+                for (name, value) in &shown_settings(settings, &app.mask) {
+                    let (name, shown) = (name.as_str(), String::from_utf8_lossy(value.as_bytes()).into_owned());
                     match POLICY_FIELDS.iter().find(|(_, header)| *header == name) {
                         Some((field, _)) => policies.insert(*field, shown),
                         None => headers.insert(name.to_owned(), shown),
@@ -80,4 +78,16 @@ impl AddressView {
             suspended: permission.err(),
         }
     }
+}
+
+/// An address's target, policies and added headers, with one value for each name. Whatever is sent to the target as a
+/// header is hidden.
+pub fn shown_settings(settings: &Headers, mask: &Mask) -> HeaderMap {
+    let mut shown = HeaderMap::new();
+    for (name, value) in &mask.headers(settings).to_map() {
+        let is_for_target = !name.as_str().starts_with(RELAYER_PREFIX)
+            || [HEADER, CALLBACK_HEADER, ERROR_CALLBACK_HEADER].contains(&name.as_str());
+        shown.insert(name, if is_for_target { HeaderValue::from_static(MASKED) } else { value.clone() });
+    }
+    shown
 }

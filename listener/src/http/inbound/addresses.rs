@@ -92,19 +92,20 @@ fn secrets(wanted: &AddressBody, old: Option<&Inbound>) -> Answer<Vec<String>> {
 
 async fn put(call: Arc<Call>, path: NamePath, _: Nothing) -> Answer<Json<AddressView>> {
     let (user, name, users) = (call.user()?, checked(&path)?, &call.app.access.users);
-    let wanted = address_body::read(&call.read_body().await?, &call.app.settings).map_err(ApiError::Invalid)?;
+    let body = call.read_body().await?;
     let replace = |old: Option<&Inbound>| {
         let owner = old.map_or(&user.name, |old| &old.owner);
         if !user.may_see(owner) {
             return Err(ApiError::Conflict(format!("another user has the address {name}; choose another name")));
         }
+        let wanted = address_body::read(&body, old, &call.app).map_err(ApiError::Invalid)?;
         // An address works with its owner's permissions, whoever changes it.
         check_permissions(users.named(owner).as_ref().unwrap_or(&user), &wanted)?;
         Ok(Some(Inbound {
             owner: owner.clone(),
             mode: users.mode(),
             verifier: Verifier { scheme: wanted.scheme.clone(), secrets: secrets(&wanted, old)? },
-            destination: wanted.destination.clone(),
+            destination: wanted.destination,
             max_body: wanted.max_body,
             max_rate: wanted.max_rate,
         }))
