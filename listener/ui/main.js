@@ -68,12 +68,16 @@ function SignIn({ user, reason, onDone, isOptional }) {
   const dialog = useRef(/** @type {HTMLDialogElement | null} */ (null));
   useLayoutEffect(() => dialog.current?.showModal(), []);
   const submit = async (/** @type {Values} */ values) => {
-    stored.set("token", values.token.trim());
+    const [token, oldToken, oldUser] = [values.token.trim(), stored.get("token"), user ?? stored.get("user")];
+    stored.set("token", token);
+    const status = await get(["status"]).catch((error) => {
+      stored.set("token", oldToken ?? null);
+      throw error;
+    });
     // Drafts may hold credentials, so they do not pass to another user.
-    if ((await get(["status"])).user !== user && user) {
-      stored.clear();
-      stored.set("token", values.token.trim());
-    }
+    if (status.user !== oldUser) stored.clear();
+    stored.set("token", token);
+    stored.set("user", status.user);
     reloadAll();
     onDone();
   };

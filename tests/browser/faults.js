@@ -247,6 +247,18 @@ test("a chosen theme applies before any module has run, and can go back to the s
   assert.equal(await page.evaluate(() => getComputedStyle(document.documentElement).colorScheme), "light dark");
 });
 
+test("a search that finds no dead letter does not say that there are none", async () => {
+  await go("dead?error=mistyped");
+  await shows("No job matches");
+});
+
+test("refining a colleague's search keeps the zone of its times", async () => {
+  await go("jobs?since=2020-01-01&tz=Pacific/Chatham");
+  await search({ Status: "500" });
+  await until(() => page.url().includes("status=500"));
+  assert.match(decodeURIComponent(page.url()), /tz=Pacific\/Chatham/);
+});
+
 if (isShared) {
   test("a revoked token says so and keeps the typed request, and a user sees only their own", async () => {
     await api("PUT", "/users/eve", { relay: true });
@@ -265,5 +277,15 @@ if (isShared) {
     await signIn(second.token);
     await button("Send").click();
     await until(() => target.count("/eve") === 1);
+  });
+
+  test("a draft does not pass to the next user, even if the page was reloaded meanwhile", async () => {
+    await fill({ Target: `${TARGET}/draft-of-eve` });
+    await api("PUT", "/users/fay", { relay: true });
+    await api("DELETE", "/users/eve");
+    await shows("You were signed out");
+    await page.reload();
+    await signIn((await api("POST", "/users/fay/tokens")).token);
+    assert.equal(await page.getByLabel("Target", { exact: true }).inputValue(), "");
   });
 }

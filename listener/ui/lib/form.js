@@ -178,7 +178,7 @@ export function filterForm(fields, failure) {
   const search = (/** @type {Values} */ values) => {
     const given = Object.fromEntries(Object.entries(values).map(([key, value]) => [key, value.trim()]));
     // The zone goes with the times, so that the address means the same to a colleague elsewhere.
-    location.hash = href(name, { ...given, tz: (given.since || given.until) && viewerZone });
+    location.hash = href(name, { ...given, tz: (given.since || given.until) && (query.tz ?? viewerZone) });
     reloadAll();
   };
   const refusal = failure instanceof ApiError && [400, 403].includes(failure.status) ? failure : null;

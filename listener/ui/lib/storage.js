@@ -1,4 +1,4 @@
-// What the page keeps for this tab only: the token, and unsent forms.
+// What the page keeps for this tab only: the token, its user, and what was typed into forms.
 
 /** The customers' page keeps its own values, so that opening a link does not sign an operator out. */
 const PREFIX = `relayer-${document.body.className}-`;

@@ -32,17 +32,27 @@ const takes = (type, setting) => TYPES_OF[setting]?.includes(type) ?? true;
 /** @param {ChannelKey} key */
 export const pathOf = ({ topic, channel }) => ["topics", topic, "channels", channel];
 
+/** @param {string} text */
+function readMatch(text) {
+  const unlessRounded = (/** @type {string} */ _, /** @type {unknown} */ value) => {
+    if (typeof value !== "number" || Math.abs(value) <= Number.MAX_SAFE_INTEGER) return value;
+    throw new RangeError("match has a number that a browser would round, so set it through the API");
+  };
+  try {
+    return JSON.parse(text, unlessRounded);
+  } catch (error) {
+    if (error instanceof RangeError) throw error;
+    throw new Error('match must be JSON, as in {"type":"invoice.paid"}', { cause: error });
+  }
+}
+
 /** A form's values as the API takes them. An empty one restores its default. @param {Values} values @param {string} type */
 function settingsOf(values, type) {
   const read = (/** @type {string} */ name, /** @type {string} */ text) => {
     if (name === "headers") return readHeaders(text);
     if (name === "webhooks") return text.split(/\s+/);
     if (name === "retry") return /^exponential/i.test(text) ? text : text.split(",");
-    try {
-      return name === "match" ? JSON.parse(text) : text;
-    } catch (error) {
-      throw new Error('match must be JSON, as in {"type":"invoice.paid"}', { cause: error });
-    }
+    return name === "match" ? readMatch(text) : text;
   };
   if (takes(type, "webhooks") && values.webhooks?.trim() === "") throw new Error("webhooks need a URL");
   const taken = Object.entries(values).filter(([name]) => takes(type, name));

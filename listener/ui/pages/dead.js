@@ -9,7 +9,7 @@ import { href, hrefWith } from "../lib/route.js";
 import { table } from "../lib/table.js";
 import { html, useState } from "../lib/view.js";
 import { bulkAction } from "./job-actions.js";
-import { DeadList } from "./job-lists.js";
+import { DeadList, SEARCHED } from "./job-lists.js";
 import { filtersOf, jobFields } from "./jobs.js";
 
 /** @import { Cause, Visit } from "../lib/types.js" */
@@ -62,7 +62,7 @@ export function DeadLetters(visit) {
   const [error, setError] = useState(/** @type {unknown} */ (null));
   const filters = { ...filtersOf(query), error: query.error };
   const isNarrowed = Object.values(filters).some(Boolean);
-  const which = isNarrowed ? "that match this search" : `that failed, of ${viewer.admin ? "any user" : "yours"}`;
+  const which = isNarrowed ? SEARCHED : `that failed, of ${viewer.admin ? "any user" : "yours"}`;
   return html`
     <${Head} title="Dead letters" about="Jobs that failed for good. Mend the cause, then replay them." />
     ${!isNarrowed && !query.dead && html`<${Causes} showsAll=${Boolean(query.causes)} />`}

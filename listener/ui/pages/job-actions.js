@@ -10,7 +10,7 @@ import { html } from "../lib/view.js";
  * @typedef {(progress: string) => void} Report
  */
 
-/** Starting many jobs is one call, which takes longer than others. */
+/** A bulk action may take longer than other calls, above all since starting many jobs is a single call. */
 const RUN_TIMEOUT_MS = 120_000;
 
 /** @param {string} id */

@@ -36,9 +36,14 @@ export function jobOf({ task, err, result, attempt, ...event }) {
 /** A channel's test goes past the channel's lane, and is not kept when it fails. @param {Job} job */
 const isTest = ({ channel, lane }) => Boolean(channel && lane && lane.split("/")[1] !== "channels");
 
-/** @param {Query} filters @param {string} none What to say if the list is not narrowed by a search. */
-const nothing = ({ url, status, id, name, traceID, since, until, state }, none) =>
-  empty(url || status || id || name || traceID || since || until || state ? "No job matches" : none);
+/** The `which` of a list that a search has narrowed. */
+export const SEARCHED = "that match this search";
+
+/** @param {Query} filters @param {string} which @param {string} none What to say if the list is not narrowed by a search. */
+const nothing = ({ url, status, id, name, traceID, since, until, state }, which, none) =>
+  empty(
+    which === SEARCHED || url || status || id || name || traceID || since || until || state ? "No job matches" : none,
+  );
 
 /** @param {Job} job */
 function answerOf({ error, last_error: lastError, statusCode, location }) {
@@ -104,7 +109,7 @@ export function UnfinishedList({ title, viewer, filters, which = "that match", o
     unfinishedActions(job, viewer),
   );
   return html`<${Card} title=${title} actions=${actions}>
-    ${loaded(listing, (page) => pagedTable(page, idOf, nothing(filters, "No job is waiting or in flight"), shown, "unfinished"))}
+    ${loaded(listing, (page) => pagedTable(page, idOf, nothing(filters, which, "No job is waiting or in flight"), shown, "unfinished"))}
   <//>`;
 }
 
@@ -124,7 +129,7 @@ export function EndedList({ title, viewer, filters, only, replayed, which = "tha
     title=${title}
     actions=${replayed && bulkAction("replay", "Replay all failures", replayed, which)}
   >
-    ${loaded(listing, ({ items, cursor }) => pagedTable({ items: items.map(jobOf).filter((job) => !only || stateOf(job) === only), cursor }, idOf, nothing(filters, "No job has ended"), shown, "ended"))}
+    ${loaded(listing, ({ items, cursor }) => pagedTable({ items: items.map(jobOf).filter((job) => !only || stateOf(job) === only), cursor }, idOf, nothing(filters, which, "No job has ended"), shown, "ended"))}
   <//>`;
 }
 
@@ -137,6 +142,6 @@ export function DeadList({ title, viewer, filters, which = "that failed", onErro
   ];
   const shown = columns(viewer, ["Ended", (job) => time(job.date)], (job) => replayOne(job.id));
   return html`<${Card} title=${title} actions=${actions}>
-    ${loaded(listing, (page) => pagedTable(page, idOf, nothing(filters, "Nothing has failed for good"), shown, "dead"))}
+    ${loaded(listing, (page) => pagedTable(page, idOf, nothing(filters, which, "Nothing has failed for good"), shown, "dead"))}
   <//>`;
 }

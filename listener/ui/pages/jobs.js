@@ -5,7 +5,7 @@ import { viewerZone } from "../lib/format.js";
 import { Card, Head, alert } from "../lib/parts.js";
 import { href } from "../lib/route.js";
 import { html, useState } from "../lib/view.js";
-import { DeadList, EndedList, UnfinishedList } from "./job-lists.js";
+import { DeadList, EndedList, SEARCHED, UnfinishedList } from "./job-lists.js";
 
 /** @import { Query, Values, Visit } from "../lib/types.js" */
 
@@ -51,7 +51,7 @@ export function Jobs(visit) {
   const [filters, state = ""] = [filtersOf(query), query.state];
   const common = {
     viewer,
-    which: Object.keys(query).length ? "that match this search" : "of any kind, since you have not searched",
+    which: state || Object.values(filters).some(Boolean) ? SEARCHED : "of any kind, since you have not searched",
     onError: setError,
   };
   const states = choice(

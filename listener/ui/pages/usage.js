@@ -52,7 +52,7 @@ function report({ redis, overflow, kinds, users, lanes, more }) {
       ({ name }) => name,
       ({ name, max_bytes: limit }) => [
         link(href("usage", { owner: name }), name),
-        limit && soft(` may store ${size(limit)}`),
+        typeof limit === "number" && soft(` may store ${size(limit)}`),
       ],
     ),
     largest(

@@ -24,7 +24,7 @@ function permissionsOf(user) {
 /** @param {User} user */
 function limitsOf({ max_bytes: bytes, max_rate: rate, max_in_flight: inFlight, max_channels: channels }) {
   return [
-    bytes && size(bytes),
+    typeof bytes === "number" && size(bytes),
     rate,
     inFlight && `${count(inFlight)} in flight`,
     channels !== null && plural(channels, "channel"),
