@@ -111,14 +111,14 @@ impl Dead {
                 count += step[done].as_u64().unwrap_or(0);
                 skipped += step["skipped"].as_u64().unwrap_or(0);
                 cursor = step["cursor"].as_str().map(str::to_owned);
-                progress.show_count(count, None, done);
+                progress.show_count(count, None, if *dry_run { "found" } else { done });
             }
         }
         let text = |_: &Value| format!("{count} {}{done}.", if *dry_run { "would be " } else { "" });
         client.print(&json!({"ok": skipped == 0, done: count, "skipped": skipped}), text);
         ensure!(
             count + skipped > 0 || query.is_empty(),
-            "none matches; filters are exact, as `relayer dead` shows them"
+            "none matches; check the filters against what `relayer dead` shows"
         );
         ensure!(skipped == 0, "{skipped} cannot be sent again, since their channel is deleted or their record corrupt");
         Ok(())

@@ -108,7 +108,7 @@ impl Jobs {
             cancelled += step["cancelled"].as_u64().unwrap_or(0);
             in_flight += step["in_flight"].as_u64().unwrap_or(0);
             cursor = step["cursor"].as_str().map(str::to_owned);
-            progress.show_count(cancelled, total, "cancelled");
+            progress.show_count(cancelled, total, if is_dry_run { "found" } else { "cancelled" });
         }
         drop(progress);
         if is_dry_run {
@@ -118,7 +118,7 @@ impl Jobs {
         self.print_counts(cancelled, in_flight);
         ensure!(
             cancelled > 0 || in_flight > 0 || query.is_empty(),
-            "none matches; filters are exact, as `relayer jobs` shows them"
+            "none matches; check the filters against what `relayer jobs` shows"
         );
         Ok(())
     }
