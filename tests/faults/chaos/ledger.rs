@@ -47,6 +47,7 @@ impl fmt::Display for Report {
 
 pub async fn check(stage: &Stage, records: Records, baseline_kib: u64) -> Report {
     let (api, mut report) = (&stage.apis[0], Report::default());
+    wait_for_jobs(api).await;
     stage.redis.drained().await;
     let is_empty = |channel: &Value| channel["depth"] == 0;
     until("the channels are empty", async || {
@@ -66,16 +67,24 @@ pub async fn check(stage: &Stage, records: Records, baseline_kib: u64) -> Report
     report
 }
 
-/// The history may be far behind after a long run, and is waited for as long as it gains.
-pub async fn wait_for_history(api: &Api) {
+/// A backlog may be large after a long run, so it is waited for as long as it shrinks. `pointer` finds it in the answer.
+async fn wait_while_shrinking(api: &Api, path: &str, pointer: &str) {
     let mut least = u64::MAX;
     while least > 0 {
         let gained = async || {
             tokio::time::sleep(Duration::from_millis(100)).await;
-            api.get("/handlers").await.json["handlers"][0]["backlog"].as_u64().filter(|backlog| *backlog < least)
+            api.get(path).await.json.pointer(pointer)?.as_u64().filter(|backlog| *backlog < least)
         };
-        least = eventually("the history gains", gained).await;
+        least = eventually(&format!("the backlog at {path} shrinks"), gained).await;
     }
+}
+
+pub async fn wait_for_jobs(api: &Api) {
+    wait_while_shrinking(api, "/status", "/backlog").await;
+}
+
+pub async fn wait_for_history(api: &Api) {
+    wait_while_shrinking(api, "/handlers", "/handlers/0/backlog").await;
 }
 
 /// No key of any job is left, and all got to their end with no help from the audit. Returns the breaches.

@@ -13,7 +13,6 @@ use tokio_util::sync::CancellationToken;
 use super::{
     faults::{Stage, Topology},
     ledger, setting, shuffled,
-    targets::drain,
 };
 use crate::{
     harness::*,
@@ -156,10 +155,10 @@ async fn loses_nothing_that_has_moved(topology: Topology) {
     tokio::join!(inflict_faults, relay(&api, &target.url, &seen, &stop), publish_and_poll(&second_api, &seen, &stop));
 
     insist(&api, "POST", "/lanes/slow", &[], r#"{"rate":null}"#).await;
-    drain(&api).await;
+    ledger::wait_for_jobs(&api).await;
     while api.get("/dead?limit=1").await.ok()["total"] != 0 {
         api.post("/dead/replay", json!({})).await.ok();
-        drain(&api).await;
+        ledger::wait_for_jobs(&api).await;
     }
     let breaches = check(&stage, &seen).await;
     let Seen { accepted, published, .. } = &*seen.lock().unwrap();

@@ -83,18 +83,6 @@ async fn send(stage: &Stage, url: &str, count: usize, ledger: &Mutex<Ledger>) {
     stream::iter(0..count).for_each_concurrent(64, relay).await;
 }
 
-/// Waits for as long as jobs keep ending.
-pub async fn drain(api: &Api) {
-    let mut least = u64::MAX;
-    while least > 0 {
-        let gained = async || {
-            sleep(Duration::from_millis(200)).await;
-            api.get("/status").await.json["backlog"].as_u64().filter(|backlog| *backlog < least)
-        };
-        least = eventually("the backlog shrinks", gained).await;
-    }
-}
-
 async fn rides_out_its_targets(topology: Topology) {
     let (seed, backlog) = (setting("CHAOS_SEED", 1), setting("CHAOS_BACKLOG", 1500) as usize);
     let (mut random, mut stage) = (fastrand::Rng::with_seed(seed), Stage::start(topology).await);
@@ -135,12 +123,12 @@ async fn rides_out_its_targets(topology: Topology) {
         sleep(Duration::from_secs(1)).await;
         operator.stop(&api).await;
         let began = Instant::now();
-        drain(&api).await;
+        ledger::wait_for_jobs(&api).await;
         longest_drain = longest_drain.max(began.elapsed());
     }
     while api.get("/dead?limit=1").await.ok()["total"] != 0 {
         operator::replay_all(&api, &ledger).await;
-        drain(&api).await;
+        ledger::wait_for_jobs(&api).await;
     }
 
     ledger::wait_for_history(&api).await;
