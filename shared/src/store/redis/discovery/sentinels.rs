@@ -37,6 +37,8 @@ struct View {
     /// `None` unless the sentinel has just heard from the primary. A sentinel that is cut off would wrongly report the
     /// replicas as lost too.
     replicas_in_sync: Option<usize>,
+    /// The sentinel has begun a failover, or may begin one at any moment.
+    wants_failover: bool,
 }
 
 impl Sentinels {
@@ -102,9 +104,13 @@ impl Sentinels {
     }
 }
 
-/// How many replicas are in sync, if a majority of the sentinels hear from the primary. While they do there can be no
-/// failover, so it is safe to stop waiting for a replica that they all report as lost.
+/// How many replicas are in sync, if a majority of the sentinels hear from the primary. While they do no failover can
+/// begin, so it is safe to stop waiting for a replica that they all report as lost. But a failover that has begun goes on
+/// even if the primary returns, and promotes that very replica.
 fn replicas_in_sync(views: &[View], primary: &Address) -> Option<usize> {
+    if views.iter().any(|view| view.primary == *primary && view.wants_failover) {
+        return None;
+    }
     let all = views.iter().map(|view| view.other_sentinels.len() + 1).max()?;
     let votes: Vec<_> =
         views.iter().filter(|view| view.primary == *primary).filter_map(|view| view.replicas_in_sync).collect();
@@ -145,7 +151,9 @@ impl View {
             has(replica, "master-link-status", "ok")
                 && replica.get("flags").is_some_and(|flags| !flags.contains("s_down"))
         };
+        let flags = fields.get("flags")?;
         Some(Self {
+            wants_failover: flags.contains("o_down") || flags.contains("failover_in_progress"),
             primary,
             epoch: number("config-epoch")?,
             id,
@@ -172,12 +180,15 @@ mod tests {
             other_sentinels: vec![node("s"); 2],
             replicas: Vec::new(),
             replicas_in_sync,
+            wants_failover: false,
         };
         let in_sync = |views: &[View]| replicas_in_sync(views, &node("a"));
         assert_eq!(in_sync(&[view("a", Some(0))]), None);
         assert_eq!(in_sync(&[view("a", Some(0)), view("a", None), view("b", Some(0))]), None);
         assert_eq!(in_sync(&[view("a", Some(0)), view("a", Some(1))]), Some(1));
         assert_eq!(in_sync(&[view("a", Some(0)), view("a", Some(0))]), Some(0));
+        let leader = View { wants_failover: true, ..view("a", None) };
+        assert_eq!(in_sync(&[view("a", Some(0)), view("a", Some(0)), leader]), None);
     }
 
     proptest! {
