@@ -1,7 +1,8 @@
 //! The deployment under test, and what can be done to it.
 
-use std::{slice, time::Duration};
+use std::{path::PathBuf, slice, time::Duration};
 
+use relayer_shared::{codec::moment, model::view};
 use tokio::time::sleep;
 
 use crate::harness::*;
@@ -63,6 +64,8 @@ pub struct Stage {
     redis_links: Vec<Proxy>,
     /// The `maxmemory` of each server, in which 0 means no limit.
     max_memory: usize,
+    /// When each fault began and ended.
+    timeline: Vec<String>,
 }
 
 impl Stage {
@@ -96,6 +99,7 @@ impl Stage {
             redis,
             redis_links,
             max_memory: 0,
+            timeline: Vec::new(),
         }
     }
 
@@ -134,6 +138,7 @@ impl Stage {
             sleep(lasting).await;
             proxies.iter().for_each(|proxy| _ = proxy.line.send_replace(Line::Whole));
         };
+        let began = view::date(moment::now());
         match fault {
             Fault::Kill(part) => {
                 let process = self.process(part, which);
@@ -187,5 +192,26 @@ impl Stage {
         if matches!(fault, Fault::FillRedis | Fault::Kill(Part::Redis)) {
             self.limit_memory(self.max_memory);
         }
+        self.timeline.push(format!("{began} to {}: {fault:?}", view::date(moment::now())));
+    }
+
+    /// Writes the faults and the logs of Redis and Relayer to files, since a failed run cannot be repeated exactly.
+    /// Returns their folder.
+    pub fn save_logs(&self) -> PathBuf {
+        let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap().keep();
+        let save = |name: &str, text: String| std::fs::write(folder.join(name).with_extension("log"), text).unwrap();
+        save("faults", self.timeline.join("\n"));
+        for (kind, processes) in [
+            ("redis", Vec::from_iter(self.redis.servers.iter().map(|server| &server.process))),
+            ("sentinel", Vec::from_iter(self.redis.sentinels.iter().map(|sentinel| &sentinel.process))),
+            ("listener", Vec::from_iter(&self.listeners)),
+            ("consumer", Vec::from_iter(&self.consumers)),
+        ] {
+            processes
+                .iter()
+                .enumerate()
+                .for_each(|(index, process)| save(&format!("{kind}-{index}"), process.output()));
+        }
+        folder
     }
 }

@@ -13,7 +13,7 @@ use super::{
     faults::Stage,
     work::{ATTEMPTS, Records, is_doomed},
 };
-use crate::harness::*;
+use crate::{harness::*, sharing::overflow::make_unreferenced_due};
 
 /// The kinds of key that stay when there is no work: settings, last values, and what expires by itself.
 const AT_REST: &str = "catalog catalog_changes channel channels control cursors handler idle last_values last_value_owners user_bytes rejecting rejections \
@@ -92,6 +92,7 @@ pub async fn check_at_rest(stage: &Stage) -> Vec<String> {
     let is_at_rest = |key: &String| AT_REST.split(' ').any(|kind| key.split(':').nth(2) == Some(kind));
     let (left, since) = (|| stage.redis.keys().into_iter().filter(|key| !is_at_rest(key)), Instant::now());
     while left().next().is_some() && since.elapsed() < DEADLINE / 4 {
+        make_unreferenced_due(&stage.redis);
         tokio::time::sleep(Duration::from_millis(500)).await;
     }
     let repairs = stage.apis[0].get("/status").await.ok()["audit_repairs"].take();

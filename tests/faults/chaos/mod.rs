@@ -51,6 +51,9 @@ async fn run(topology: Topology, faults: &[Fault], duration: Duration) -> Report
         "{topology:?}, seed {seed}: {} faults, {report}, longest recovery {longest:.1?} ({fault:?})",
         recoveries.len()
     );
+    if topology != Topology::Forgetful && (report.lost > 0 || !report.breaches.is_empty()) {
+        println!("{topology:?}'s logs are in {}", stage.save_logs().display());
+    }
     report
 }
 
