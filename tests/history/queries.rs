@@ -80,6 +80,9 @@ async fn users_see_their_own_and_every_query_reads_little_more_than_its_page() {
     ann.send("DELETE", "/handlers/mongodb", &[], "").await.errors(403);
 
     let database = mongo.database("relayer").await;
+    // Since MongoDB 8, the profiler drops an entry that waits 1 ms for its lock. Older servers refuse this parameter.
+    let patience = doc! {"setParameter": 1, "internalQueryGlobalProfilingLockDeadlineMs": 10_000};
+    let _ = database.client().database("admin").run_command(patience).await;
     database.run_command(doc! {"profile": 2}).await.unwrap();
     let filters =
         ["", "topic=rare", "topic=undefined", "state=error", "state=pending&topic=undefined", "until=1h", "since=1h"];
