@@ -132,8 +132,8 @@ impl HandlerRunner {
         let outcome = self.feed_batches().await;
         // The lease is released after an error too, since another consumer may be able to reach MongoDB, or be newer.
         let is_progress_saved = self.reader.release_lease(self.handled).await;
-        let has_handled_any = self.handled.take().is_some();
-        outcome.map(|fed| if has_handled_any && is_progress_saved { fed } else { Fed::Nothing })
+        self.handled = None;
+        outcome.map(|fed| if is_progress_saved { fed } else { Fed::Nothing })
     }
 
     /// While the handler works on one batch, we save the progress of the one before, and only then read the one after. So

@@ -104,7 +104,7 @@ impl Sentinels {
     }
 }
 
-/// How many replicas are in sync, if a majority of the sentinels hear from the primary. While they do no failover can
+/// How many replicas are in sync, if a majority of the sentinels hear from the primary. While they do, no failover can
 /// begin, so it is safe to stop waiting for a replica that they all report as lost. But a failover that has begun goes on
 /// even if the primary returns, and promotes that very replica.
 fn replicas_in_sync(views: &[View], primary: &Address) -> Option<usize> {
