@@ -184,7 +184,7 @@ fn replicas(checkup: &Checkup) -> Finding {
             "{connected} connected and none awaited, so a failover can lose accepted jobs; set --min-replicas"
         )),
         (connected, needed) if connected < needed => Fault(format!(
-            "{connected} connected of {needed} needed, so new work is refused; start one, or lower --min-replicas if it is set"
+            "{connected} connected of {needed} needed, so new work is refused; start one, wait until it has caught up, or lower --min-replicas if it is set"
         )),
         (connected, needed) => Fine(format!("{connected} connected, and every write waits for {needed}")),
     }

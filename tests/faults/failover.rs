@@ -64,6 +64,56 @@ async fn a_primary_that_vanishes_from_a_cluster_is_left() {
     loses_nothing_when_the_primary_gets(Signal::STOP, Redis::cluster(1, false).await).await;
 }
 
+/// Under load, `fall_behind` leaves a replica running but out of sync, and returns the indexes of its primary and of
+/// itself. The primary then freezes until the replica is promoted.
+async fn loses_nothing_to_a_stale_replica(group: Redis, fall_behind: impl AsyncFn(&Redis) -> [usize; 2]) {
+    let (target, (_listener, api)) = (Target::ok().await, group.listener(&[]).await);
+    let load = Load::over_lanes(&api, &[("x-relayer-host", &target.url)], Duration::from_millis(50));
+    load.accepts(200).await;
+
+    let [primary, stale] = fall_behind(&group).await.map(|index| &group.servers[index]);
+    // This is time for the listener to learn of it, and to accept work if it wrongly would.
+    tokio::time::sleep(Duration::from_secs(3)).await;
+    primary.process.signal(Signal::STOP);
+    // An old primary has that role all along, but the listener cannot be ready while it still uses the frozen one.
+    until("the stale replica takes over", async || stale.is_primary() && api.get("/readyz").await.status == 200).await;
+    primary.process.signal(Signal::CONT);
+
+    let accepted = load.stop().await;
+    group.is_whole().await;
+    let _consumer = group.consumer(&[]).await;
+    group.drained().await;
+    assert_eq!(accepted.difference(&target.ids()).count(), 0, "of {} accepted jobs, some are lost", accepted.len());
+}
+
+#[tokio::test]
+async fn a_stale_replica_that_was_the_primary_a_moment_ago_loses_nothing() {
+    // Sentinels wait ten seconds before they tell an old primary to follow the new one.
+    loses_nothing_to_a_stale_replica(Redis::watched(false).await, async |group| {
+        group.sentinels[0].fail_over().await;
+        [1, 0]
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_stale_replica_that_waits_for_a_new_copy_in_a_cluster_loses_nothing() {
+    loses_nothing_to_a_stale_replica(Redis::cluster(1, false).await, async |group| {
+        let [primary, replica] = [0, 3].map(|index| &group.servers[index]);
+        // The replica misses more than the primary keeps for it, so it needs a new copy, which is slow to come.
+        primary.call::<()>(&["CONFIG", "SET", "repl-backlog-size", "16384", "repl-diskless-sync-delay", "60"]);
+        replica.process.signal(Signal::STOP);
+        primary.call::<()>(&["CLIENT", "KILL", "TYPE", "replica"]);
+        for _ in 0..100 {
+            primary.call::<()>(&["SET", &format!("{{{}}}filler", group.home), &"x".repeat(20_000)]);
+        }
+        replica.process.signal(Signal::CONT);
+        until("it asks for a copy", async || primary.says(&["INFO"], "state=wait_bgsave")).await;
+        [0, 3]
+    })
+    .await;
+}
+
 #[tokio::test]
 async fn only_a_majority_of_sentinels_can_write_a_replica_off() {
     let (mut group, target) = (Redis::watched(false).await, Target::ok().await);

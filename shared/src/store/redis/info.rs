@@ -12,8 +12,12 @@ impl Info {
         self.0.lines().filter_map(|line| line.trim_end().split_once(':'))
     }
 
+    fn text(&self, wanted: &str) -> Option<&str> {
+        self.fields().find(|(name, _)| *name == wanted).map(|(_, value)| value)
+    }
+
     fn number(&self, wanted: &str) -> u64 {
-        self.fields().find(|(name, _)| *name == wanted).and_then(|(_, value)| value.parse().ok()).unwrap_or(0)
+        self.text(wanted).and_then(|value| value.parse().ok()).unwrap_or(0)
     }
 
     /// The memory that Redis itself compares with `maxmemory`.
@@ -42,7 +46,12 @@ impl Info {
             .count()
     }
 
-    /// How many replicas are still loading their first copy.
+    /// Whether this replica has had no link to its primary since it started, or since it was a primary itself.
+    pub fn has_never_synced(&self) -> bool {
+        self.text("master_link_down_since_seconds") == Some("-1")
+    }
+
+    /// How many replicas are waiting for a full copy, or loading one.
     pub fn replicas_copying(&self) -> usize {
         self.replicas().filter(|line| !is_online(line)).count()
     }

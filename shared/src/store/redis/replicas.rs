@@ -27,7 +27,8 @@ pub struct Replicas {
     /// be no replica to wait for.
     connection: Option<MultiplexedConnection>,
     least: usize,
-    in_sync: AtomicUsize,
+    /// How many replicas the sentinels or the Cluster's nodes say that we must wait for.
+    discovered: AtomicUsize,
     /// How many replicas the primary itself reports as online. The primary is the first to know that a replica is back.
     /// This count can only raise the number that we wait for.
     online: AtomicUsize,
@@ -43,22 +44,22 @@ impl Replicas {
         servers: &PartitionServers,
         awaits_disk: bool,
     ) -> Self {
-        let in_sync = servers.replicas_in_sync.unwrap_or(servers.replicas.len()).into();
+        let discovered = servers.replicas_needed.unwrap_or(servers.replicas.len()).into();
         let (least, max_wait) = (deployment.min_replicas, deployment.timeout / 3);
-        Self { connection, least, in_sync, online: 0.into(), are_behind: false.into(), max_wait, awaits_disk }
+        Self { connection, least, discovered, online: 0.into(), are_behind: false.into(), max_wait, awaits_disk }
     }
 
     pub fn update(&self, servers: &PartitionServers) {
-        if let Some(count) = servers.replicas_in_sync
-            && self.in_sync.swap(count, Relaxed) != count
+        if let Some(count) = servers.replicas_needed
+            && self.discovered.swap(count, Relaxed) != count
         {
             let primary = servers.primary.get_connection_info().addr();
-            tracing::warn!(%primary, replicas = count, "the number of replicas in sync has changed");
+            tracing::warn!(%primary, replicas = count, "the number of replicas to wait for has changed");
         }
     }
 
     pub fn needed(&self) -> usize {
-        self.in_sync.load(Relaxed).max(self.least).max(self.online.load(Relaxed))
+        self.discovered.load(Relaxed).max(self.least).max(self.online.load(Relaxed))
     }
 
     pub fn are_behind(&self) -> bool {

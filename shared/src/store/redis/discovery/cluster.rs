@@ -11,7 +11,7 @@ use tokio::sync::Mutex;
 use super::{
     cluster_nodes::{self, EndpointType, Node},
     nodes::{DiscoveryNodes, UrlPattern, split_login},
-    servers::{Address, PartitionServers, pick_error},
+    servers::{Address, PartitionServers, count_needed, pick_error},
 };
 use crate::store::{
     StoreError,
@@ -39,8 +39,10 @@ struct View {
     nodes: Vec<Node>,
     /// The node reports `cluster_state:ok`: it reaches a majority of the primaries, and every slot has a primary.
     is_cluster_ok: bool,
-    /// How many of the node's own replicas are still loading their first copy, and so cannot confirm writes.
+    /// How many of the node's own replicas need a full copy, and so cannot confirm writes.
     copying: usize,
+    /// The node is a replica that has never been in sync. Such a replica does not stand for election.
+    has_never_synced: bool,
 }
 
 impl Cluster {
@@ -75,7 +77,7 @@ impl Cluster {
             views.iter().flat_map(|view| view.replicas_of(primary)).map(|node| &node.address).collect();
         Ok(PartitionServers {
             primary: state.nodes.url.client_for(&primary.address).ok_or_else(unserved)?,
-            replicas_in_sync: live_replicas(views, primary),
+            replicas_needed: replicas_needed(views, primary),
             replicas: replicas.into_iter().filter_map(|address| state.nodes.url.client_for(address)).collect(),
             addresses: addresses(views).chain(state.nodes.addresses()).cloned().collect(),
         })
@@ -93,16 +95,23 @@ fn owner(views: &[View], slot: u16) -> Option<&Node> {
     views.iter().flat_map(|view| &view.nodes).filter(serves).max_by_key(|node| node.epoch)
 }
 
-/// Counts the replicas that could take over from `primary`. Only sound views count, because a node that is cut off from
-/// the majority cannot know which replicas have failed.
-fn live_replicas(views: &[View], primary: &Node) -> Option<usize> {
-    let live = |view: &View| view.replicas_of(primary).filter(|replica| !replica.has_failed).count();
+/// How many replicas must have a write to `primary`. Only sound views count, because a node that is cut off from the
+/// majority cannot know which replicas have failed.
+fn replicas_needed(views: &[View], primary: &Node) -> Option<usize> {
     let healthy = || views.iter().filter(|view| view.is_cluster_ok);
-    let own = healthy().find(|view| view.nodes.iter().any(|node| node.is_myself && node.id == primary.id));
-    Some(healthy().map(live).max()?.saturating_sub(own.map_or(0, |view| view.copying)))
+    let live: Vec<_> = healthy()
+        .map(|view| Vec::from_iter(view.replicas_of(primary).filter(|replica| !replica.has_failed)))
+        .max_by_key(Vec::len)?;
+    let copying = healthy().find(|view| view.is_of(primary)).map_or(0, |view| view.copying);
+    let has_never_synced = |replica: &&Node| views.iter().any(|view| view.is_of(replica) && view.has_never_synced);
+    Some(count_needed(live.len().saturating_sub(copying), !live.iter().all(has_never_synced)))
 }
 
 impl View {
+    fn is_of(&self, wanted: &Node) -> bool {
+        self.nodes.iter().any(|node| node.is_myself && node.id == wanted.id)
+    }
+
     fn replicas_of<'a>(&'a self, primary: &'a Node) -> impl Iterator<Item = &'a Node> {
         self.nodes.iter().filter(|node| node.replica_of.as_ref() == Some(&primary.id))
     }
@@ -112,11 +121,15 @@ type Answer = (String, InfoDict, String, Value);
 
 fn read_view(answer: RedisResult<(String, Answer)>) -> Result<View, StoreError> {
     match answer {
-        Ok((host, (nodes, health, replication, slots))) => Ok(View {
-            nodes: cluster_nodes::read(&nodes, &host, EndpointType::shown_by(&slots, &nodes)),
-            is_cluster_ok: health.get::<String>("cluster_state").is_some_and(|state| state == "ok"),
-            copying: Info(replication).replicas_copying(),
-        }),
+        Ok((host, (nodes, health, replication, slots))) => {
+            let replication = Info(replication);
+            Ok(View {
+                nodes: cluster_nodes::read(&nodes, &host, EndpointType::shown_by(&slots, &nodes)),
+                is_cluster_ok: health.get::<String>("cluster_state").is_some_and(|state| state == "ok"),
+                copying: replication.replicas_copying(),
+                has_never_synced: replication.has_never_synced(),
+            })
+        }
         Err(error) if error.to_string().contains("cluster support disabled") => {
             Err(StoreError::Unusable("it is no Cluster node; start --redis-url with redis://".to_owned()))
         }
@@ -131,7 +144,8 @@ mod tests {
     use super::*;
 
     fn view(is_cluster_ok: bool, lines: &[&str]) -> View {
-        View { nodes: cluster_nodes::read(&lines.join("\n"), "", EndpointType::Ip), is_cluster_ok, copying: 0 }
+        let nodes = cluster_nodes::read(&lines.join("\n"), "", EndpointType::Ip);
+        View { nodes, is_cluster_ok, copying: 0, has_never_synced: false }
     }
 
     const PRIMARY: &str = "a a:1@2 master - 0 0 1 connected 0-9";
@@ -143,12 +157,24 @@ mod tests {
                 view(*is_cluster_ok, &[PRIMARY, &format!("b b:1@2 {flags} a 0 0 1 connected")])
             };
             let views: Vec<_> = views.iter().map(with_flags).collect();
-            live_replicas(&views, owner(&views, 5).unwrap())
+            replicas_needed(&views, owner(&views, 5).unwrap())
         };
         assert_eq!(count(&[(true, "slave,fail?")]), Some(1));
         assert_eq!(count(&[(true, "slave,fail"), (true, "slave")]), Some(1));
         assert_eq!(count(&[(false, "slave,fail")]), None);
         assert_eq!(count(&[(true, "slave,fail"), (false, "slave")]), Some(0));
+    }
+
+    #[test]
+    fn a_replica_that_needs_a_copy_holds_work_up_only_if_it_could_be_elected() {
+        let needed = |has_never_synced| {
+            let primary = ["a a:1@2 myself,master - 0 0 1 connected 0-9", "b b:1@2 slave a 0 0 1 connected"];
+            let replica = [PRIMARY, "b b:1@2 myself,slave a 0 0 1 connected"];
+            let views =
+                [View { copying: 1, ..view(true, &primary) }, View { has_never_synced, ..view(true, &replica) }];
+            replicas_needed(&views, owner(&views, 5).unwrap())
+        };
+        assert_eq!([true, false].map(needed), [Some(0), Some(1)]);
     }
 
     #[test]

@@ -48,7 +48,7 @@ impl Topology {
             Self::Cluster(cluster) => cluster.discover(slot_of(partition), connector).await,
             Self::Single(client) => Ok(PartitionServers {
                 primary: client.clone(),
-                replicas_in_sync: Some(0),
+                replicas_needed: Some(0),
                 replicas: Vec::new(),
                 addresses: Vec::from_iter(address_of(client)),
             }),

@@ -9,13 +9,15 @@ use tokio::sync::Mutex;
 
 use super::{
     nodes::{DiscoveryNodes, UrlPattern, split_login},
-    servers::{Address, PartitionServers, pick_error},
+    servers::{Address, PartitionServers, count_needed, pick_error},
 };
 use crate::store::{StoreError, redis::connector::Connector};
 
 const DEFAULT_PORT: u16 = 26379;
-/// A sentinel pings the primary once a second, so a last reply this old means that it has lost contact.
-const STALE_PING_MS: u64 = 2000;
+/// A sentinel pings each server once a second, so a last reply this old means that it has lost contact.
+const STALE_PING_MS: i64 = 2000;
+/// A sentinel does not promote a replica that has been without its primary for this many times `down-after-milliseconds`.
+const MAX_LINK_DOWN_PERIODS: i64 = 10;
 
 pub struct Sentinels {
     pub name: String,
@@ -31,12 +33,12 @@ type Fields = HashMap<String, String>;
 struct View {
     id: String,
     primary: Address,
-    epoch: u64,
+    epoch: i64,
     other_sentinels: Vec<Address>,
     replicas: Vec<Address>,
     /// `None` unless the sentinel has just heard from the primary. A sentinel that is cut off would wrongly report the
     /// replicas as lost too.
-    replicas_in_sync: Option<usize>,
+    replicas_needed: Option<usize>,
     /// The sentinel has begun a failover, or may begin one at any moment.
     wants_failover: bool,
 }
@@ -97,23 +99,23 @@ impl Sentinels {
         let replicas = nodes.iter().filter(|node| ***node != newest.primary);
         Ok(PartitionServers {
             primary: self.primary.client_for(&newest.primary).ok_or_else(unreadable)?,
-            replicas_in_sync: replicas_in_sync(&views, &newest.primary),
+            replicas_needed: replicas_needed(&views, &newest.primary),
             replicas: replicas.filter_map(|address| self.primary.client_for(address)).collect(),
             addresses: members.addresses().chain(nodes.iter().copied()).cloned().collect(),
         })
     }
 }
 
-/// How many replicas are in sync, if a majority of the sentinels hear from the primary. While they do, no failover can
-/// begin, so it is safe to stop waiting for a replica that they all report as lost. But a failover that has begun goes on
+/// How many replicas must have a write, if a majority of the sentinels hear from the primary. While they do, no failover
+/// can begin, so we may stop waiting for a replica that they all report as lost. But a failover that has begun goes on
 /// even if the primary returns, and promotes that very replica.
-fn replicas_in_sync(views: &[View], primary: &Address) -> Option<usize> {
+fn replicas_needed(views: &[View], primary: &Address) -> Option<usize> {
     if views.iter().any(|view| view.primary == *primary && view.wants_failover) {
         return None;
     }
     let all = views.iter().map(|view| view.other_sentinels.len() + 1).max()?;
     let votes: Vec<_> =
-        views.iter().filter(|view| view.primary == *primary).filter_map(|view| view.replicas_in_sync).collect();
+        views.iter().filter(|view| view.primary == *primary).filter_map(|view| view.replicas_needed).collect();
     votes.iter().copied().max().filter(|_| 2 * votes.len() > all)
 }
 
@@ -143,25 +145,51 @@ fn read_view(answer: RedisResult<(String, Answer)>, name: &str) -> Result<View, 
 
 impl View {
     fn read((id, primary, fields, replicas, sentinels): Answer) -> Option<Self> {
-        let has = |fields: &Fields, name: &str, value: &str| fields.get(name).is_some_and(|found| found == value);
-        let number = |name: &str| fields.get(name)?.parse::<u64>().ok();
         let address = |fields: &Fields| Some((fields.get("ip")?.clone(), fields.get("port")?.parse().ok()?));
-        let hears_primary = has(&fields, "flags", "master") && number("last-ok-ping-reply")? < STALE_PING_MS;
-        let is_in_sync = |replica: &&Fields| {
-            has(replica, "master-link-status", "ok")
-                && replica.get("flags").is_some_and(|flags| !flags.contains("s_down"))
-        };
-        let flags = fields.get("flags")?;
+        let flags = text(&fields, "flags");
+        let hears_primary = flags == "master" && has_just_answered(&fields);
+        let in_sync = replicas.iter().filter(|replica| is_in_sync(replica)).count();
+        let could_fail_over = replicas.iter().any(could_be_promoted);
         Some(Self {
             wants_failover: flags.contains("o_down") || flags.contains("failover_in_progress"),
             primary,
-            epoch: number("config-epoch")?,
+            epoch: number(&fields, "config-epoch")?,
             id,
             other_sentinels: sentinels.iter().filter_map(address).collect(),
             replicas: replicas.iter().filter_map(address).collect(),
-            replicas_in_sync: hears_primary.then(|| replicas.iter().filter(is_in_sync).count()),
+            replicas_needed: hears_primary.then(|| count_needed(in_sync, could_fail_over)),
         })
     }
+}
+
+fn text<'a>(server: &'a Fields, name: &str) -> &'a str {
+    server.get(name).map_or("", String::as_str)
+}
+
+fn number(server: &Fields, name: &str) -> Option<i64> {
+    text(server, name).parse().ok()
+}
+
+fn has_just_answered(server: &Fields) -> bool {
+    number(server, "last-ok-ping-reply").is_some_and(|age| age < STALE_PING_MS)
+}
+
+fn is_down(server: &Fields) -> bool {
+    text(server, "flags").contains("s_down")
+}
+
+fn is_in_sync(replica: &Fields) -> bool {
+    text(replica, "master-link-status") == "ok" && !is_down(replica)
+}
+
+/// A sentinel promotes a replica however much data it lacks. That includes an old primary that it has not yet told to
+/// follow the new one.
+fn could_be_promoted(replica: &Fields) -> bool {
+    // After a failover, the old primary is listed afresh, with no run id until it answers. If it is dead, we do not
+    // wait for the sentinel to mark it as down a second time.
+    let is_up = !is_down(replica) && (!text(replica, "runid").is_empty() || has_just_answered(replica));
+    let max_link_down = number(replica, "down-after-milliseconds").map(|period| period * MAX_LINK_DOWN_PERIODS);
+    is_up && text(replica, "slave-priority") != "0" && number(replica, "master-link-down-time") <= max_link_down
 }
 
 #[cfg(test)]
@@ -173,22 +201,52 @@ mod tests {
     #[test]
     fn only_a_majority_that_hears_the_primary_can_write_a_replica_off() {
         let node = |name: &str| (name.to_owned(), 6379);
-        let view = |primary, replicas_in_sync| View {
+        let view = |primary, replicas_needed| View {
             primary: node(primary),
             epoch: 0,
             id: String::new(),
             other_sentinels: vec![node("s"); 2],
             replicas: Vec::new(),
-            replicas_in_sync,
+            replicas_needed,
             wants_failover: false,
         };
-        let in_sync = |views: &[View]| replicas_in_sync(views, &node("a"));
-        assert_eq!(in_sync(&[view("a", Some(0))]), None);
-        assert_eq!(in_sync(&[view("a", Some(0)), view("a", None), view("b", Some(0))]), None);
-        assert_eq!(in_sync(&[view("a", Some(0)), view("a", Some(1))]), Some(1));
-        assert_eq!(in_sync(&[view("a", Some(0)), view("a", Some(0))]), Some(0));
+        let needed = |views: &[View]| replicas_needed(views, &node("a"));
+        assert_eq!(needed(&[view("a", Some(0))]), None);
+        assert_eq!(needed(&[view("a", Some(0)), view("a", None), view("b", Some(0))]), None);
+        assert_eq!(needed(&[view("a", Some(0)), view("a", Some(1))]), Some(1));
+        assert_eq!(needed(&[view("a", Some(0)), view("a", Some(0))]), Some(0));
         let leader = View { wants_failover: true, ..view("a", None) };
-        assert_eq!(in_sync(&[view("a", Some(0)), view("a", Some(0)), leader]), None);
+        assert_eq!(needed(&[view("a", Some(0)), view("a", Some(0)), leader]), None);
+    }
+
+    #[test]
+    fn a_replica_that_is_out_of_sync_holds_work_up_only_while_it_could_be_promoted() {
+        let fields = |pairs: &[(&str, &str)]| -> Fields {
+            pairs.iter().map(|(name, value)| (name.to_string(), value.to_string())).collect()
+        };
+        let stale = [
+            ("flags", "slave"),
+            ("runid", "a1"),
+            ("last-ok-ping-reply", "2400"),
+            ("down-after-milliseconds", "2500"),
+            ("master-link-status", "err"),
+            ("master-link-down-time", "-1000"),
+            ("slave-priority", "100"),
+        ];
+        let needed = |changes: &[&[(&str, &str)]]| {
+            let primary = fields(&[("flags", "master"), ("last-ok-ping-reply", "5"), ("config-epoch", "1")]);
+            let replicas = changes.iter().map(|change| fields(&[&stale, *change].concat())).collect();
+            View::read((String::new(), Address::default(), primary, replicas, Vec::new())).unwrap().replicas_needed
+        };
+        assert_eq!(needed(&[&[]]), Some(1));
+        assert_eq!(needed(&[&[("master-link-down-time", "25000")]]), Some(1));
+        assert_eq!(needed(&[&[("runid", ""), ("last-ok-ping-reply", "100")]]), Some(1));
+        assert_eq!(needed(&[&[], &[("master-link-status", "ok")]]), Some(1));
+        for change in
+            [("flags", "s_down,slave"), ("runid", ""), ("slave-priority", "0"), ("master-link-down-time", "26000")]
+        {
+            assert_eq!(needed(&[&[change]]), Some(0), "{change:?}");
+        }
     }
 
     proptest! {
