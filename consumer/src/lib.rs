@@ -116,6 +116,7 @@ pub async fn start(
         drained.cancel();
         finishing.join_all().await;
         drop(tasks);
+        store.close();
         Ok(())
     })
 }

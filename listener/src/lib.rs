@@ -134,6 +134,7 @@ impl Listener {
             // them later, unless Redis has lost them from its memory.
             let _ = app.store.save_values().await;
             drop((announcing, revoking));
+            app.store.close();
             Ok(())
         })
     }

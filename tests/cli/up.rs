@@ -180,8 +180,9 @@ async fn it_retires_a_handler_that_nothing_is_configured_with() {
 }
 
 #[tokio::test]
-async fn a_normal_start_prints_no_warning() {
-    let up = Up::with_env(&[], &[]).await;
+async fn a_normal_start_and_stop_print_no_warning() {
+    let mut up = Up::with_env(&[], &[]).await;
+    up.process.terminate().await;
     let output = up.process.output();
     assert_contains(&output, "History is in MongoDB");
     assert!(!output.contains("WARN") && !output.contains("ERROR"), "{output}");

@@ -168,6 +168,11 @@ impl Store {
         StoreError::NewerFormat(*self.0.deployment.newer_format.wait().await)
     }
 
+    /// Stops watching Redis, for all clones. `relayer up` stops its Redis next, which is no outage to report.
+    pub fn close(&self) {
+        self.0.clients.iter().for_each(PartitionClient::stop_reconnecting);
+    }
+
     pub fn partitions(&self) -> Partitions {
         self.0.deployment.partitions
     }

@@ -30,7 +30,7 @@ const SLOT_MIGRATION_POLL: Duration = Duration::from_millis(20);
 pub struct PartitionClient {
     dialer: Arc<Dialer>,
     current: watch::Receiver<Result<Connection, StoreError>>,
-    _stop_reconnecting: DropGuard,
+    stop_reconnecting: DropGuard,
 }
 
 /// Why one call has been repeated so far.
@@ -50,7 +50,11 @@ impl PartitionClient {
         let (publish, current) = watch::channel(Err(StoreError::Unavailable("not connected yet".to_owned())));
         let stop = CancellationToken::new();
         tokio::spawn(stop.clone().run_until_cancelled_owned(dialer.clone().keep_connected(first, publish)));
-        Ok(Self { dialer, current, _stop_reconnecting: stop.drop_guard() })
+        Ok(Self { dialer, current, stop_reconnecting: stop.drop_guard() })
+    }
+
+    pub fn stop_reconnecting(&self) {
+        self.stop_reconnecting.token().cancel();
     }
 
     pub fn partition(&self) -> Partition {
