@@ -86,11 +86,3 @@ pub struct Choice {
     #[arg(long)]
     pub dry_run: bool,
 }
-
-/// Refuses an action on many jobs that was probably not meant for all that it would match.
-pub fn check_bulk(query: &[(&str, &str)], says_all: bool) -> anyhow::Result<()> {
-    // A blank filter usually comes from an unset shell variable.
-    anyhow::ensure!(query.iter().all(|(_, value)| !value.trim().is_empty()), "a filter is blank");
-    anyhow::ensure!(says_all || !query.is_empty(), "name an id or a filter, or say --all");
-    Ok(())
-}

@@ -1,5 +1,6 @@
 //! The entry points of Relayer's three binaries, and the list of `relayer`'s subcommands.
 
+mod bulk;
 mod client;
 mod commands;
 mod config;

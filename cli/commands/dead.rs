@@ -2,15 +2,16 @@
 
 use std::num::NonZeroUsize;
 
-use anyhow::{Context, ensure};
+use anyhow::ensure;
 use http::Method;
 use serde_json::{Value, json};
 
 use crate::{
+    bulk::BulkAction,
     client::{Client, given},
     config::ONE_CALL,
-    job_filters::{Choice, JobFilters, check_bulk},
-    terminal::{Progress, cell, error_cell, table},
+    job_filters::{Choice, JobFilters},
+    terminal::{cell, error_cell, table},
 };
 
 #[derive(clap::Args)]
@@ -81,47 +82,27 @@ impl Dead {
         Ok(())
     }
 
-    async fn apply(
-        &self,
-        Letters { choice: Choice { id, all, dry_run }, filters }: &Letters,
-        verb: &str,
-        done: &str,
-    ) -> anyhow::Result<()> {
+    async fn apply(&self, Letters { choice, filters }: &Letters, verb: &str, done: &str) -> anyhow::Result<()> {
         let (client, query) = (&self.client, filters.query());
-        let (mut count, mut skipped) = (0, 0);
-        if let Some(id) = id.as_deref() {
+        let print = |count: u64, skipped: u64| {
+            let text = |_: &Value| format!("{count} {}{done}.", if choice.dry_run { "would be " } else { "" });
+            client.print(&json!({"ok": skipped == 0, done: count, "skipped": skipped}), text);
+        };
+        if let Some(id) = choice.id.as_deref() {
             let whose = given(&[("owner", &filters.common.owner)]);
             ensure!(query == whose, "name a job or a filter, but not both; only --owner goes with a name");
-            let (method, path) = if verb == "purge" {
-                (Method::DELETE, &["dead", id][..])
-            } else {
-                (Method::POST, &["dead", id, verb][..])
+            match verb {
+                "purge" => client.call(Method::DELETE, &["dead", id], &whose).await?,
+                _ => client.call(Method::POST, &["dead", id, verb], &whose).await?,
             };
-            count = client.call(method, path, &whose).await.map(|_| 1)?;
-        } else {
-            check_bulk(&query, *all)?;
-            let dry_run_text = dry_run.to_string();
-            let (mut cursor, mut progress) = (Some(String::new()), Progress::start());
-            while let Some(from) = &cursor {
-                let step = [&query[..], &[("all", "true"), ("dry_run", &dry_run_text), ("cursor", from)]].concat();
-                let step = client
-                    .call(Method::POST, &["dead", verb], &step)
-                    .await
-                    .with_context(|| format!("stopped with {count} {done}"))?;
-                count += step[done].as_u64().unwrap_or(0);
-                skipped += step["skipped"].as_u64().unwrap_or(0);
-                cursor = step["cursor"].as_str().map(str::to_owned);
-                progress.show_count(count, None, if *dry_run { "found" } else { done });
-            }
+            print(1, 0);
+            return Ok(());
         }
-        let text = |_: &Value| format!("{count} {}{done}.", if *dry_run { "would be " } else { "" });
-        client.print(&json!({"ok": skipped == 0, done: count, "skipped": skipped}), text);
-        ensure!(
-            count + skipped > 0 || query.is_empty(),
-            "none matches; check the filters against what `relayer dead` shows"
-        );
+        let action = BulkAction::new(client, ["dead", verb], &query, choice)?;
+        let [count, skipped] = action.run([done, "skipped"], None).await?;
+        print(count, skipped);
         ensure!(skipped == 0, "{skipped} cannot be sent again, since their channel is deleted or their record corrupt");
-        Ok(())
+        action.check_matched(count)
     }
 }
 

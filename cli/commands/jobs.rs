@@ -2,15 +2,16 @@
 
 use std::num::NonZeroUsize;
 
-use anyhow::{Context, ensure};
+use anyhow::ensure;
 use http::Method;
 use serde_json::{Value, json};
 
 use crate::{
+    bulk::BulkAction,
     client::{Client, given},
     config::ONE_CALL,
-    job_filters::{Choice, JobFilters, check_bulk},
-    terminal::{Progress, cell, error_cell, table},
+    job_filters::{Choice, JobFilters},
+    terminal::{cell, error_cell, table},
 };
 
 #[derive(clap::Args)]
@@ -75,52 +76,33 @@ impl Jobs {
                     "It is due now.".to_owned()
                 });
             }
-            Some(Action::Cancel(Choice { id: None, all, dry_run })) => {
-                check_bulk(&query, *all)?;
-                self.cancel_matching(&query, *dry_run).await?;
-            }
-            Some(Action::Run(Choice { id: None, all, dry_run })) => {
-                check_bulk(&query, *all)?;
-                let dry_run_text = dry_run.to_string();
-                let query = [&query[..], &[("all", "true"), ("dry_run", &dry_run_text)]].concat();
-                client.print(&client.call(Method::POST, &["jobs", "run"], &query).await?, |answer| {
-                    let more = if answer["more"] == true { " Further jobs may match." } else { "" };
-                    format!("{} {}.{more}", answer["started"], if *dry_run { "would be started" } else { "started" })
-                });
-            }
+            Some(Action::Cancel(choice)) => self.cancel_matching(&query, choice).await?,
+            Some(Action::Run(choice)) => self.run_matching(&query, choice).await?,
         }
         Ok(())
     }
 
-    async fn cancel_matching(&self, query: &[(&str, &str)], is_dry_run: bool) -> anyhow::Result<()> {
-        let dry_run = is_dry_run.to_string();
-        let (client, total) = (&self.client, self.lane_depth(query).await);
-        let (mut cancelled, mut in_flight, mut cursor, mut progress) = (0, 0, Some(String::new()), Progress::start());
-        while let Some(from) = &cursor {
-            let step = client
-                .call(
-                    Method::POST,
-                    &["jobs", "cancel"],
-                    &[query, &[("all", "true"), ("dry_run", &dry_run), ("cursor", from)]].concat(),
-                )
-                .await;
-            let step = step.with_context(|| format!("stopped with {cancelled} cancelled"))?;
-            cancelled += step["cancelled"].as_u64().unwrap_or(0);
-            in_flight += step["in_flight"].as_u64().unwrap_or(0);
-            cursor = step["cursor"].as_str().map(str::to_owned);
-            progress.show_count(cancelled, total, if is_dry_run { "found" } else { "cancelled" });
+    async fn cancel_matching(&self, query: &[(&str, &str)], choice: &Choice) -> anyhow::Result<()> {
+        let action = BulkAction::new(&self.client, ["jobs", "cancel"], query, choice)?;
+        let [cancelled, in_flight] = action.run(["cancelled", "in_flight"], self.lane_depth(query).await).await?;
+        if choice.dry_run {
+            let text = |_: &Value| format!("{cancelled} would be cancelled.");
+            self.client.print(&json!({"ok": true, "cancelled": cancelled}), text);
+        } else {
+            self.print_counts(cancelled, in_flight);
         }
-        drop(progress);
-        if is_dry_run {
-            client.print(&json!({"ok": true, "cancelled": cancelled}), |_| format!("{cancelled} would be cancelled."));
-            return Ok(());
-        }
-        self.print_counts(cancelled, in_flight);
-        ensure!(
-            cancelled > 0 || in_flight > 0 || query.is_empty(),
-            "none matches; check the filters against what `relayer jobs` shows"
-        );
-        Ok(())
+        action.check_matched(cancelled + in_flight)
+    }
+
+    /// This takes one step only, since a job that fails again at once would match again in the next.
+    async fn run_matching(&self, query: &[(&str, &str)], choice: &Choice) -> anyhow::Result<()> {
+        let action = BulkAction::new(&self.client, ["jobs", "run"], query, choice)?;
+        let answer = action.step(None).await?;
+        let (started, has_more) = (answer["started"].as_u64().unwrap_or(0), answer["more"] == true);
+        let verb = if choice.dry_run { "would be started" } else { "started" };
+        let more = if has_more { " Further jobs may match." } else { "" };
+        self.client.print(&answer, |_| format!("{started} {verb}.{more}"));
+        if has_more { Ok(()) } else { action.check_matched(started) }
     }
 
     fn print_counts(&self, cancelled: u64, in_flight: u64) {

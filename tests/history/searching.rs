@@ -120,6 +120,10 @@ async fn a_search_is_started_once_however_quickly_its_jobs_fail_again() {
         &api.post(&format!("/jobs/run?url=many&cursor={cursor}"), json!({})).await.errors(400),
         "no cursor",
     );
+    for words in [&["run"][..], &["cancel", "--dry-run"]] {
+        let (has_succeeded, output) = api.command(&[&["jobs"], words, &["--target", "mnay"]].concat()).await;
+        assert!(!has_succeeded && output.contains("none matches"), "{output}");
+    }
     assert_contains(&api.command(&["jobs", "run", "--target", "many"]).await.1, "2101 started");
     target.gets(4202).await;
     until("all wait again", is_quiet).await;
