@@ -101,9 +101,15 @@ export function pagedTable({ items, cursor }, keyOf, none, columns, parameter = 
   const instead = cursor
     ? empty("None so far", "The next page looks further.")
     : isLater && empty("Nothing is left on this page", "The first page may have more.");
-  const pager = html`<div class="row">
+  return [table(items, keyOf, instead || none, columns), pager(cursor, parameter)];
+}
+
+/** Links to the first page and to the next, whose cursor goes into the URL's `parameter`. @param {string | undefined} next */
+export function pager(next, parameter = "cursor") {
+  const isLater = Boolean(currentRoute().query[parameter]);
+  if (!isLater && !next) return null;
+  return html`<div class="row">
     ${isLater && html`<a class="button" href=${hrefWith({ [parameter]: null })}>First page</a>`}
-    ${cursor && html`<a class="button" href=${hrefWith({ [parameter]: cursor })}>Next page</a>`}
+    ${next && html`<a class="button" href=${hrefWith({ [parameter]: next })}>Next page</a>`}
   </div>`;
-  return [table(items, keyOf, instead || none, columns), (isLater || cursor) && pager];
 }

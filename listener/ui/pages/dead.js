@@ -61,12 +61,19 @@ export function DeadLetters(visit) {
   const { viewer, query } = visit;
   const [error, setError] = useState(/** @type {unknown} */ (null));
   const filters = { ...filtersOf(query), error: query.error };
-  const isNarrowed = Object.values(filters).some(Boolean);
-  const which = isNarrowed ? SEARCHED : `that failed, of ${viewer.admin ? "any user" : "yours"}`;
+  const isSearch = Object.values(filters).some(Boolean);
+  const which = isSearch ? SEARCHED : `that failed, of ${viewer.admin ? "any user" : "yours"}`;
   return html`
     <${Head} title="Dead letters" about="Jobs that failed for good. Mend the cause, then replay them." />
-    ${!isNarrowed && !query.dead && html`<${Causes} showsAll=${Boolean(query.causes)} />`}
+    ${!isSearch && !query.dead && html`<${Causes} showsAll=${Boolean(query.causes)} />`}
     <${Card}>${filterForm([jobFields(visit), field("Exact error", "error", { value: query.error })], error)}<//>
-    <${DeadList} title="Newest first" viewer=${viewer} filters=${filters} which=${which} onError=${setError} />
+    <${DeadList}
+      title="Newest first"
+      viewer=${viewer}
+      filters=${filters}
+      which=${which}
+      isSearch=${isSearch}
+      onError=${setError}
+    />
   `;
 }

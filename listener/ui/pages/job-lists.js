@@ -13,7 +13,7 @@ import { bulkAction, replayOne, unfinishedActions } from "./job-actions.js";
  * `which` says which jobs the filters match, for dialogs. `onError` gets the error of the search, or nothing.
  * @import { Job, JobEvent, Query, Viewer } from "../lib/types.js"
  * @import { Column } from "../lib/table.js"
- * @typedef {{ title: string, viewer: Viewer, filters: Query, which?: string, onError?: (error: unknown) => void }} Props
+ * @typedef {{ title: string, viewer: Viewer, filters: Query, which?: string, isSearch?: boolean, onError?: (error: unknown) => void }} Props
  */
 
 /** The API's `completed` and `error` are shown as what they mean. @param {{ state: string, statusCode?: number | string }} job */
@@ -39,11 +39,8 @@ const isTest = ({ channel, lane }) => Boolean(channel && lane && lane.split("/")
 /** The `which` of a list that a search has narrowed. */
 export const SEARCHED = "that match this search";
 
-/** @param {Query} filters @param {string} which @param {string} none What to say if the list is not narrowed by a search. */
-const nothing = ({ url, status, id, name, traceID, since, until, state }, which, none) =>
-  empty(
-    which === SEARCHED || url || status || id || name || traceID || since || until || state ? "No job matches" : none,
-  );
+/** @param {boolean | undefined} isSearch @param {string} none What to say if no search has narrowed the list. */
+const nothing = (isSearch, none) => empty(isSearch ? "No job matches" : none);
 
 /** @param {Job} job */
 function answerOf({ error, last_error: lastError, statusCode, location }) {
@@ -92,7 +89,7 @@ function useListing(path, list, filters, parameter, onError) {
 const idOf = ({ id }) => id;
 
 /** @param {Props} props */
-export function UnfinishedList({ title, viewer, filters, which = "that match", onError }) {
+export function UnfinishedList({ title, viewer, filters, which = "that match", isSearch, onError }) {
   // Other lists follow this one, so it is kept short unless it was asked for by state.
   const listing = useListing(
     ["jobs"],
@@ -109,12 +106,12 @@ export function UnfinishedList({ title, viewer, filters, which = "that match", o
     unfinishedActions(job, viewer),
   );
   return html`<${Card} title=${title} actions=${actions}>
-    ${loaded(listing, (page) => pagedTable(page, idOf, nothing(filters, which, "No job is waiting or in flight"), shown, "unfinished"))}
+    ${loaded(listing, (page) => pagedTable(page, idOf, nothing(isSearch, "No job is waiting or in flight"), shown, "unfinished"))}
   <//>`;
 }
 
 /** With `only`, just the jobs that have ended in that way are listed. With `replayed`, the list has a button that replays the dead letters with those filters. @param {Props & { only?: string, replayed?: Query }} props */
-export function EndedList({ title, viewer, filters, only, replayed, which = "that match", onError }) {
+export function EndedList({ title, viewer, filters, only, replayed, which = "that match", isSearch, onError }) {
   const listing = useListing(
     ["history"],
     "events",
@@ -129,12 +126,12 @@ export function EndedList({ title, viewer, filters, only, replayed, which = "tha
     title=${title}
     actions=${replayed && bulkAction("replay", "Replay all failures", replayed, which)}
   >
-    ${loaded(listing, ({ items, cursor }) => pagedTable({ items: items.map(jobOf).filter((job) => !only || stateOf(job) === only), cursor }, idOf, nothing(filters, which, "No job has ended"), shown, "ended"))}
+    ${loaded(listing, ({ items, cursor }) => pagedTable({ items: items.map(jobOf).filter((job) => !only || stateOf(job) === only), cursor }, idOf, nothing(isSearch, "No job has ended"), shown, "ended"))}
   <//>`;
 }
 
 /** @param {Props} props */
-export function DeadList({ title, viewer, filters, which = "that failed", onError }) {
+export function DeadList({ title, viewer, filters, which = "that failed", isSearch, onError }) {
   const listing = useListing(["dead"], "jobs", filters, "dead", onError);
   const actions = [
     bulkAction("replay", "Replay all", filters, which),
@@ -142,6 +139,6 @@ export function DeadList({ title, viewer, filters, which = "that failed", onErro
   ];
   const shown = columns(viewer, ["Ended", (job) => time(job.date)], (job) => replayOne(job.id));
   return html`<${Card} title=${title} actions=${actions}>
-    ${loaded(listing, (page) => pagedTable(page, idOf, nothing(filters, which, "Nothing has failed for good"), shown, "dead"))}
+    ${loaded(listing, (page) => pagedTable(page, idOf, nothing(isSearch, "Nothing has failed for good"), shown, "dead"))}
   <//>`;
 }

@@ -49,9 +49,11 @@ export function Jobs(visit) {
   const { viewer, query } = visit;
   const [error, setError] = useState(/** @type {unknown} */ (null));
   const [filters, state = ""] = [filtersOf(query), query.state];
+  const isSearch = [state, ...Object.values(filters)].some(Boolean);
   const common = {
     viewer,
-    which: state || Object.values(filters).some(Boolean) ? SEARCHED : "of any kind, since you have not searched",
+    isSearch,
+    which: isSearch ? SEARCHED : "of any kind, since you have not searched",
     onError: setError,
   };
   const states = choice(

@@ -9,10 +9,13 @@ import { href } from "../lib/route.js";
 import { table } from "../lib/table.js";
 import { html } from "../lib/view.js";
 import { causesTable } from "./dead.js";
+import { INTAKE_PERCENT } from "./usage.js";
 
-/** @import { Cause, LaneList, Period, Totals, Visit } from "../lib/types.js" */
+/**
+ * @import { Cause, Lane, LaneList, Period, Totals, Visit } from "../lib/types.js"
+ * @import { Child } from "../lib/view.js"
+ */
 
-const INTAKE_SHARE = 0.75;
 const WORST = 5;
 
 /** @param {number[]} values */
@@ -59,7 +62,7 @@ function Activity({ totals, retrying = 0, last }) {
   return [
     consumers === 0 &&
       alert("bad", html`No consumer is running, so nothing is delivered. Start <code>relayer-consumer</code>.`),
-    memory > INTAKE_SHARE &&
+    100 * memory > INTAKE_PERCENT &&
       alert("bad", ["Redis is so full that new work is refused. ", link(href("usage"), "See what takes the room.")]),
     loaded(activity, (/** @type {{ periods: Period[] }} */ { periods }) => {
       const ended = (
@@ -79,7 +82,7 @@ function Activity({ totals, retrying = 0, last }) {
           ${ended("Delivered", "delivered")}
           ${tile("Backlog", count(backlog), `longest wait ${age(totals.oldest_age_ms)}`, { to: href("lanes", { sort: "depth" }) })}
           ${tile("Consumers", count(consumers), "running now", { tone: consumers === 0 && "bad" })}
-          ${tile("Redis memory", `${Math.round(100 * memory)}%`, "intake stops at 75%", { to: href("usage"), tone: memory > INTAKE_SHARE && "bad" })}
+          ${tile("Redis memory", `${Math.round(100 * memory)}%`, `intake stops at ${INTAKE_PERCENT}%`, { to: href("usage"), tone: 100 * memory > INTAKE_PERCENT && "bad" })}
         </div>
         ${charts(periods, last)}`;
     }),
@@ -89,19 +92,23 @@ function Activity({ totals, retrying = 0, last }) {
 /** @param {number} all @param {string} noun @param {string} to */
 const more = (all, noun, to) => all > WORST && link(to, `and ${plural(all - WORST, `more ${noun}`)}`);
 
+/**
+ * @param {Lane[]} lanes @param {"retrying" | "rejected"} state The jobs that are counted. @param {Child} none
+ * @param {string} title @param {"last_error" | "last_rejection"} cause
+ */
+function lanesTable(lanes, state, none, title, cause) {
+  return table(lanes, ({ name }) => name, none, [
+    [title, (lane) => explained(lane[cause]), "text"],
+    ["Lane", ({ name, channel }) => laneLink(name, channel), "text"],
+    ["Jobs", (lane) => link(href("jobs", { lane: lane.name, state }), count(lane[state])), "number"],
+    ["Latest", (lane) => time(lane[`${cause}_date`])],
+  ]);
+}
+
 /** @param {LaneList} listing */
 function retryingTable({ lanes, totals }) {
   return [
-    table(lanes, ({ name }) => name, empty("No job is being retried"), [
-      ["Last error", (lane) => explained(lane.last_error), "text"],
-      ["Lane", ({ name, channel }) => laneLink(name, channel), "text"],
-      [
-        "Jobs",
-        ({ name, retrying }) => link(href("jobs", { lane: name, state: "retrying" }), count(retrying)),
-        "number",
-      ],
-      ["Latest", (lane) => time(lane.last_error_date)],
-    ]),
+    lanesTable(lanes, "retrying", empty("No job is being retried"), "Last error", "last_error"),
     more(totals.failing_lanes, "lane", href("lanes", { sort: "retrying", failing: true })),
   ];
 }
@@ -112,22 +119,9 @@ function rejectedTable({ lanes, totals }) {
     "No job was rejected in the last day",
     "A rejection is an answer that is no 2xx, and is not retried.",
   );
+  const rejecting = lanes.filter(({ rejected }) => rejected > 0);
   return [
-    table(
-      lanes.filter(({ rejected }) => rejected > 0),
-      ({ name }) => name,
-      none,
-      [
-        ["Last answer", (lane) => explained(lane.last_rejection), "text"],
-        ["Lane", ({ name, channel }) => laneLink(name, channel), "text"],
-        [
-          "Jobs",
-          ({ name, rejected }) => link(href("jobs", { lane: name, state: "rejected" }), count(rejected)),
-          "number",
-        ],
-        ["Latest", (lane) => time(lane.last_rejection_date)],
-      ],
-    ),
+    lanesTable(rejecting, "rejected", none, "Last answer", "last_rejection"),
     more(totals.rejecting_lanes, "lane", href("lanes", { sort: "rejected" })),
   ];
 }

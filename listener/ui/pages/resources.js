@@ -5,6 +5,7 @@ import { loaded, useLoad } from "../lib/load.js";
 import { Card, Head, empty, soft, time } from "../lib/parts.js";
 import { hrefWith } from "../lib/route.js";
 import { dataOf, follow } from "../lib/stream.js";
+import { pager } from "../lib/table.js";
 import { html, useEffect, useRef, useState } from "../lib/view.js";
 
 /**
@@ -111,12 +112,10 @@ function Value({ path }) {
 /** @param {Visit} visit */
 export function Resources({ query: { path, cursor } }) {
   const listing = useLoad(() => get(["resources"], { cursor, limit: 1000 }), cursor, 5000);
-  const draw = (/** @type {{ resources: Resource[], cursor?: string }} */ page) =>
-    html` ${tree(page.resources, path)}
-      <div class="row">
-        ${cursor && html`<a class="button" href=${hrefWith({ cursor: null })}>First page</a>`}
-        ${page.cursor && html`<a class="button" href=${hrefWith({ cursor: page.cursor })}>Next page</a>`}
-      </div>`;
+  const draw = (/** @type {{ resources: Resource[], cursor?: string }} */ page) => [
+    tree(page.resources, path),
+    pager(page.cursor),
+  ];
   const advice = empty(
     "Choose a resource",
     "Its value shows live, and a frame of 1,176 bytes is drawn as the display.",

@@ -13,6 +13,9 @@ import { html } from "../lib/view.js";
  * @import { Child } from "../lib/view.js"
  */
 
+/** New work is refused once Redis is this full. */
+export const INTAKE_PERCENT = 75;
+
 /** @template {Held} R @param {string} title @param {R[]} rows @param {(row: R) => string} keyOf @param {(row: R) => Child} name */
 function largest(title, rows, keyOf, name) {
   const most = Math.max(1, ...rows.map((row) => row.bytes + row.overflow_bytes));
@@ -35,7 +38,7 @@ function report({ redis, overflow, kinds, users, lanes, more }) {
   const stores =
     redis &&
     html`<div class="tiles">
-      ${tile("Redis", size(redis.bytes), `of ${size(redis.limit)}. Intake stops at 75%`, { tone: redis.bytes > 0.75 * redis.limit && "bad" })}
+      ${tile("Redis", size(redis.bytes), `of ${size(redis.limit)}. Intake stops at ${INTAKE_PERCENT}%`, { tone: 100 * redis.bytes > INTAKE_PERCENT * redis.limit && "bad" })}
       ${overflow && tile("Overflow in MongoDB", size(overflow.bytes), overflow.limit ? `of ${size(overflow.limit)}` : "not in use")}
     </div>`;
   return [
