@@ -2,6 +2,7 @@
 
 use anyhow::ensure;
 use http::Method;
+use relayer_shared::store::INTAKE_SHARE;
 use serde_json::Value;
 
 use super::handlers;
@@ -21,7 +22,10 @@ impl Status {
         let status = self.client.call(Method::GET, &["status"], &[]).await?;
         self.client.print(&status, as_text);
         ensure!(status["consumers"] != 0, "no consumer is running, so nothing is delivered");
-        ensure!(status["redis_memory_share"].as_f64() <= Some(0.75), "Redis is so full that new work is refused");
+        ensure!(
+            status["redis_memory_share"].as_f64() <= Some(INTAKE_SHARE),
+            "Redis is so full that new work is refused"
+        );
         self.client.call(Method::GET, &["readyz"], &[]).await.map(drop)
     }
 

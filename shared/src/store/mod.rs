@@ -65,6 +65,7 @@ pub use self::{
     redis::{
         batches::BatchId,
         checkup::{Checkup, ServerFacts},
+        memory::INTAKE_SHARE,
         partitions::Partitions,
         records::RecordRefusal,
         wakeups::{Wakeup, Watch},

@@ -17,6 +17,8 @@ use serde::Serialize;
 
 use super::info::Info;
 
+/// New work is refused once Redis is this full. `usage/include/memory.lua` has the same number for scripts.
+pub const INTAKE_SHARE: f64 = 0.75;
 /// We assume that nothing fills Redis faster than this. A reading is reused until the room that was left could be gone,
 /// within the bounds below. So a quiet system with room to spare does not wait for a reading before each call.
 const FASTEST_FILL_BYTES_PER_MS: u64 = 1 << 20;
@@ -67,7 +69,7 @@ struct Reading {
 
 impl Reading {
     fn is_good_for(&self, traffic: u64) -> bool {
-        let headroom = (self.limit / 4 * 3).saturating_sub(self.used);
+        let headroom = ((self.limit as f64 * INTAKE_SHARE) as u64).saturating_sub(self.used);
         let time_to_fill = Duration::from_millis(headroom / FASTEST_FILL_BYTES_PER_MS);
         self.taken_at.elapsed() < time_to_fill.clamp(MIN_READING_AGE, MAX_READING_AGE)
             && traffic.saturating_sub(self.traffic_seen) < headroom / HEADROOM_DIVISOR

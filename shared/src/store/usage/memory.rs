@@ -8,7 +8,7 @@ use crate::{
     codec::units::Size,
     store::{
         StoreError,
-        redis::{partition_client::PartitionClient, script::script},
+        redis::{memory::INTAKE_SHARE, partition_client::PartitionClient, script::script},
     },
 };
 
@@ -34,7 +34,7 @@ pub struct Usage {
 
 impl Usage {
     pub fn takes_new_work(&self) -> bool {
-        self.used <= self.limit / 4 * 3
+        self.used as f64 <= self.limit as f64 * INTAKE_SHARE
     }
 }
 
