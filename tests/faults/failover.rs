@@ -2,10 +2,6 @@ use std::time::Duration;
 
 use crate::harness::*;
 
-async fn is_ready(api: &Api, status: u16) {
-    until(&format!("/readyz is {status}"), async || api.get("/readyz").await.status == status).await;
-}
-
 /// Under load the replica is frozen, so that it lacks the last writes, and then the primary is lost.
 async fn loses_nothing_when_the_primary_gets(signal: Signal, group: Redis) {
     let (target, webhook) = (Target::ok().await, Target::ok().await);
@@ -25,10 +21,10 @@ async fn loses_nothing_when_the_primary_gets(signal: Signal, group: Redis) {
 
     replica.process.signal(Signal::STOP);
     primary.call::<()>(&["CLIENT", "KILL", "TYPE", "replica"]);
-    is_ready(&api, 503).await;
+    api.is_not_ready().await;
     primary.process.signal(signal);
     replica.process.signal(Signal::CONT);
-    is_ready(&api, 200).await;
+    api.is_ready().await;
     load.accepts(200).await;
 
     let accepted = load.stop().await;
@@ -127,11 +123,11 @@ async fn only_a_majority_of_sentinels_can_write_a_replica_off() {
     group.servers[1].process.kill();
     group.sentinels[0].process.prints("+sdown slave").await;
     tokio::time::sleep(Duration::from_secs(1)).await;
-    is_ready(&api, 503).await;
+    api.is_not_ready().await;
     api.offer(&target.url, &[], "refused").await.errors(503);
 
     group.sentinels[1].process.restart();
-    is_ready(&api, 200).await;
+    api.is_ready().await;
     api.outcome_of(&target.url, &[STATUS]).await;
     assert_eq!(target.count(), 1);
 }
@@ -140,15 +136,15 @@ async fn only_a_majority_of_sentinels_can_write_a_replica_off() {
 async fn min_replicas_holds_on_a_plain_url_and_a_demoted_primary_heals() {
     let (system, target) =
         (System::on(Redis::single(&[]).await, &["--min-replicas", "1"], &[]).await, Target::ok().await);
-    is_ready(&system.api, 503).await;
+    system.api.is_not_ready().await;
     system.listener.prints("0 of the 1 replicas").await;
     let _replica = Redis::single(&["--replicaof", "127.0.0.1", &system.redis.port.to_string()]).await;
-    is_ready(&system.api, 200).await;
+    system.api.is_ready().await;
 
     system.redis.call::<()>(&["REPLICAOF", "127.0.0.1", &free_port().to_string()]);
-    is_ready(&system.api, 503).await;
+    system.api.is_not_ready().await;
     system.redis.call::<()>(&["REPLICAOF", "NO", "ONE"]);
-    is_ready(&system.api, 200).await;
+    system.api.is_ready().await;
     assert_eq!(system.api.outcome_of(&target.url, &[STATUS]).await["state"], "completed");
 }
 

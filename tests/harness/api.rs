@@ -70,6 +70,26 @@ impl Api {
         until("it is ready", answers).await;
     }
 
+    pub async fn is_not_ready(&self) {
+        until("it is not ready", async || self.get("/readyz").await.status == 503).await;
+    }
+
+    /// Follows a listing's cursor to its end. `path` must have a query already.
+    pub async fn pages(&self, path: &str) -> Vec<Value> {
+        let (mut pages, mut cursor) = (Vec::new(), Some(String::new()));
+        while let Some(from) = cursor {
+            let page = self.get(&format!("{path}&cursor={from}")).await.ok();
+            cursor = page["cursor"].as_str().map(str::to_owned);
+            pages.push(page);
+        }
+        pages
+    }
+
+    /// The items in the field `list` of all those pages.
+    pub async fn items(&self, path: &str, list: &str) -> Vec<Value> {
+        self.pages(path).await.iter().flat_map(|page| page[list].as_array().unwrap().clone()).collect()
+    }
+
     /// An error means that the connection failed.
     pub async fn try_send(
         &self,

@@ -37,13 +37,7 @@ async fn listings_filter_and_page() {
     for (path, expected) in
         [("/history".to_owned(), all), (format!("/history/{}", ids[0]), api.history(&ids[0], 3).await)]
     {
-        let (mut paged, mut cursor) = (Vec::new(), json!(""));
-        while let Some(next) = cursor.as_str() {
-            let page = api.get(&format!("{path}?limit=2&cursor={next}")).await.ok();
-            paged.extend(page["events"].as_array().unwrap().clone());
-            cursor = page["cursor"].clone();
-        }
-        assert_eq!(paged, expected);
+        assert_eq!(api.items(&format!("{path}?limit=2"), "events").await, expected);
     }
 
     assert!(search(api, "topic=%7B%22$ne%22:1%7D").await.is_empty());

@@ -4,14 +4,9 @@ use crate::harness::*;
 
 /// Follows the cursor to the end, and returns the `id` of each item.
 async fn ids(api: &Api, path: &str, query: &str) -> Vec<String> {
-    let (mut ids, mut cursor) = (Vec::new(), json!(""));
-    while let Some(next) = cursor.as_str() {
-        let page = api.get(&format!("{path}?{query}&limit=2&cursor={next}")).await.ok();
-        let items = page.get("jobs").unwrap_or(&page["events"]).as_array().unwrap();
-        ids.extend(items.iter().map(|item| text(&item["id"]).to_owned()));
-        cursor = page["cursor"].clone();
-    }
-    ids
+    let list = if path.starts_with("/history") { "events" } else { "jobs" };
+    let items = api.items(&format!("{path}?{query}&limit=2"), list).await;
+    items.iter().map(|item| text(&item["id"]).to_owned()).collect()
 }
 
 #[tokio::test]

@@ -37,12 +37,10 @@ async fn the_list_pages_newest_first() {
     for _ in 0..5 {
         ids.insert(0, system.api.outcome_of(&closed_url(), &[STATUS]).await["id"].clone());
     }
-    let (mut listed, mut cursor) = (Vec::new(), json!(""));
-    while let Some(next) = cursor.as_str() {
-        let page = system.api.get(&format!("/dead?limit=2&cursor={next}")).await.ok();
+    let mut listed = Vec::new();
+    for page in system.api.pages("/dead?limit=2").await {
         listed.extend(page["jobs"].as_array().unwrap().iter().map(|job| job["id"].clone()));
         assert_eq!(page["total"], 5);
-        cursor = page["cursor"].clone();
     }
     assert_eq!(listed, ids);
     assert_contains(&system.api.get("/dead?limt=2").await.errors(400), "limit, cursor");

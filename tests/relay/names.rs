@@ -10,13 +10,7 @@ const NAME: &str = "x-relayer-name";
 const IN_AN_HOUR: (&str, &str) = ("x-relayer-delay", "1h");
 
 async fn listed(api: &Api, what: &str) -> Vec<Value> {
-    let (mut all, mut cursor) = (Vec::new(), Some(String::new()));
-    while let Some(from) = cursor {
-        let page = api.get(&format!("/{what}?limit=1000&cursor={from}")).await.ok();
-        all.extend(page[what].as_array().unwrap().iter().cloned());
-        cursor = page["cursor"].as_str().map(str::to_owned);
-    }
-    all
+    api.items(&format!("/{what}?limit=1000"), what).await
 }
 
 #[tokio::test]

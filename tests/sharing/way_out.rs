@@ -7,13 +7,7 @@ use crate::harness::*;
 
 /// Follows the cursor to the end.
 async fn list_all(api: &Api, query: &str) -> Vec<Value> {
-    let (mut jobs, mut cursor) = (Vec::new(), Some(String::new()));
-    while let Some(from) = cursor {
-        let page = api.get(&format!("/jobs?{query}&cursor={from}")).await.ok();
-        jobs.extend_from_slice(page["jobs"].as_array().unwrap());
-        cursor = page["cursor"].as_str().map(str::to_owned);
-    }
-    jobs
+    api.items(&format!("/jobs?{query}"), "jobs").await
 }
 
 fn ids(jobs: &[Value]) -> Vec<&str> {

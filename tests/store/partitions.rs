@@ -19,14 +19,9 @@ async fn spread(api: &Api, url: &str, policies: Headers<'_>) -> Vec<String> {
 }
 
 async fn all_pages(api: &Api, path: &str, list: &str) -> Vec<Value> {
-    let (mut items, mut cursor) = (Vec::new(), String::new());
-    loop {
-        let page = api.get(&format!("{path}?limit=7&cursor={cursor}")).await.ok();
-        assert!(page[list].as_array().unwrap().len() <= 7);
-        items.extend_from_slice(page[list].as_array().unwrap());
-        let Some(next) = page["cursor"].as_str() else { return items };
-        cursor = next.to_owned();
-    }
+    let pages = api.pages(&format!("{path}?limit=7")).await;
+    let lists = pages.iter().map(|page| page[list].as_array().unwrap());
+    lists.inspect(|items| assert!(items.len() <= 7)).flatten().cloned().collect()
 }
 
 fn sorted_ids(items: &[Value]) -> Vec<String> {

@@ -48,7 +48,7 @@ async fn cluster_nodes_may_show_a_certificate_for_the_name_in_the_url() {
     system.api.relay(&closed_url(), &[]).await;
     // The hostnames are preferred, so the proxies carry everything.
     proxies.iter().for_each(|proxy| _ = proxy.line.send_replace(Line::Cut));
-    until("it is cut off", async || system.api.get("/readyz").await.status == 503).await;
+    system.api.is_not_ready().await;
 }
 
 #[tokio::test]

@@ -208,6 +208,6 @@ async fn jobs_in_flight_whose_ids_start_alike_are_all_listed() {
                     redis.call('HSET', lease, twin, twin .. held:sub(37))";
     super::seed(&system.redis, add_twin, &["lease:", "job:"]);
     for limit in [1, 100] {
-        assert_eq!(super::all_pages(&system.api, &format!("/jobs?limit={limit}"), "jobs").await.len(), 2);
+        assert_eq!(system.api.items(&format!("/jobs?limit={limit}"), "jobs").await.len(), 2);
     }
 }

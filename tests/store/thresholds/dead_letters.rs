@@ -1,6 +1,6 @@
 //! More dead letters than one script looks at, and than Redis has room for.
 
-use super::{all_pages, quick_redis};
+use super::quick_redis;
 use crate::harness::*;
 
 #[tokio::test]
@@ -13,7 +13,7 @@ async fn more_letters_than_one_call_looks_at_are_searched_counted_and_trimmed() 
     redis.drained().await;
     let newest = api.outcome_of(&url, &rare).await["id"].clone();
 
-    let found = all_pages(&api, "/dead?topic=rare", "jobs").await;
+    let found = api.items("/dead?topic=rare", "jobs").await;
     assert_eq!(found.iter().map(|letter| &letter["id"]).collect::<Vec<_>>(), [&newest, &oldest]);
     let causes = api.get("/dead/causes").await.ok();
     assert_eq!((&*column(causes["causes"].as_array().unwrap(), "count"), &causes["more"]), ("2102", &json!(false)));

@@ -5,11 +5,11 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{all_pages, allow_many_connections, many, quick_redis};
+use super::{allow_many_connections, many, quick_redis};
 use crate::harness::*;
 
 async fn listed_lanes(api: &Api) -> Vec<Value> {
-    all_pages(api, "/lanes?limit=1000", "lanes").await
+    api.items("/lanes?limit=1000", "lanes").await
 }
 
 #[tokio::test]

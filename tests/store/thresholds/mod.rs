@@ -34,17 +34,6 @@ async fn publish_numbers(api: &Api, topic: &str, count: u64) {
     }
 }
 
-/// Follows a listing's cursor to its end. `path` must have a query already.
-async fn all_pages(api: &Api, path: &str, field: &str) -> Vec<Value> {
-    let (mut items, mut cursor) = (Vec::new(), json!(""));
-    while let Some(next) = cursor.as_str() {
-        let page = api.get(&format!("{path}&cursor={next}")).await.ok();
-        items.extend_from_slice(page[field].as_array().unwrap());
-        cursor = page["cursor"].clone();
-    }
-    items
-}
-
 /// Runs Lua in Redis, to set up a state that would take too long to reach through the API.
 fn seed(redis: &Redis, script: &str, keys: &[&str]) {
     let (count, keys) = (keys.len().to_string(), keys.iter().map(|key| redis.key(key)).collect::<Vec<_>>());

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, time::Duration};
 
 use tokio::time::sleep;
 
-use super::{all_pages, many, quick_redis, seed};
+use super::{many, quick_redis, seed};
 use crate::harness::*;
 
 #[tokio::test]
@@ -17,7 +17,7 @@ async fn a_tree_of_more_than_one_page_is_listed_and_deleted_whole() {
         client.ok("CREATE", &paths[30], Pack::Nil).await;
         expected.extend(paths);
     }
-    let listed = all_pages(&api, "/resources?limit=1000", "resources").await;
+    let listed = api.items("/resources?limit=1000", "resources").await;
     assert_eq!(listed.len(), 2171);
     assert_eq!(listed.iter().map(|node| text(&node["path"]).to_owned()).collect::<BTreeSet<_>>(), expected);
     client.ok("DELETE", "top", Pack::Nil).await;

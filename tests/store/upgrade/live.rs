@@ -94,7 +94,7 @@ async fn a_running_first_release_loses_nothing_that_it_acknowledged_and_then_ref
     let (acknowledged, system) = tokio::join!(load, upgrading);
     let acknowledged: Vec<(Call, String)> = acknowledged.into_iter().flatten().collect();
 
-    until("the old listener is not ready", async || old_api.get("/readyz").await.status == 503).await;
+    old_api.is_not_ready().await;
     for number in sent.get()..sent.get() + 4 {
         assert_eq!(Call::new(number, &target.url).send(&old_api).await.0, 503);
     }
