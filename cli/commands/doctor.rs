@@ -175,18 +175,19 @@ fn memory(ServerFacts { eviction_policy, has_memory_limit, .. }: &ServerFacts) -
 }
 
 fn replicas(checkup: &Checkup) -> Finding {
-    match (checkup.primary.replicas_connected, checkup.replicas_needed) {
+    match (checkup.primary.replicas_in_sync, checkup.replicas_needed) {
         (0, 0) if checkup.could_fail_over => {
-            Warning("none is connected, so there can be no failover; start one".to_owned())
+            Warning("none is in sync, so there can be no failover; start one".to_owned())
         }
         (0, 0) => Fine("none, so the data is on one machine".to_owned()),
-        (connected, 0) => Warning(format!(
-            "{connected} connected and none awaited, so a failover can lose accepted jobs; set --min-replicas"
+        (in_sync, 0) => Warning(format!(
+            "{in_sync} in sync and none awaited, so a failover can lose accepted jobs; set --min-replicas"
         )),
-        (connected, needed) if connected < needed => Fault(format!(
-            "{connected} connected of {needed} needed, so new work is refused; start one, wait until it has caught up, or lower --min-replicas if it is set"
+        (in_sync, needed) if in_sync < needed => Fault(format!(
+            "{in_sync} in sync of {needed} needed, so new work is refused; let a running replica catch up, or stop it if \
+             its log says that it cannot; otherwise start one, or lower --min-replicas"
         )),
-        (connected, needed) => Fine(format!("{connected} connected, and every write waits for {needed}")),
+        (in_sync, needed) => Fine(format!("{in_sync} in sync, and every write waits for {needed}")),
     }
 }
 

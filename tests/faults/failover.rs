@@ -70,6 +70,7 @@ async fn loses_nothing_to_a_stale_replica(group: Redis, fall_behind: impl AsyncF
     let [primary, stale] = fall_behind(&group).await.map(|index| &group.servers[index]);
     // This is time for the listener to learn of it, and to accept work if it wrongly would.
     tokio::time::sleep(Duration::from_secs(3)).await;
+    let diagnosis = Process::refusal(RELAYER, &["doctor", "--redis-url", &group.relayer_url]).await;
     primary.process.signal(Signal::STOP);
     // An old primary has that role all along, but the listener cannot be ready while it still uses the frozen one.
     until("the stale replica takes over", async || stale.is_primary() && api.get("/readyz").await.status == 200).await;
@@ -80,6 +81,7 @@ async fn loses_nothing_to_a_stale_replica(group: Redis, fall_behind: impl AsyncF
     let _consumer = group.consumer(&[]).await;
     group.drained().await;
     assert_eq!(accepted.difference(&target.ids()).count(), 0, "of {} accepted jobs, some are lost", accepted.len());
+    assert_contains(&diagnosis, "0 in sync of 1 needed");
 }
 
 #[tokio::test]

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use redis::{Client, InfoDict};
 
 use super::{
-    deployment::Deployment, dialer::Connection, discovery::Topology, format::CheckReady,
+    deployment::Deployment, dialer::Connection, discovery::Topology, format::CheckReady, info::Info,
     partition_client::PartitionClient, requirements,
 };
 use crate::store::{Store, StoreError, Usage};
@@ -29,7 +29,8 @@ pub struct ServerFacts {
     pub fsync_policy: Option<String>,
     pub eviction_policy: String,
     pub has_memory_limit: bool,
-    pub replicas_connected: usize,
+    /// How many replicas are connected, and have their full copy.
+    pub replicas_in_sync: usize,
     /// The last write to the append-only file failed, which usually means that the disk is full.
     pub cannot_write: bool,
     /// The folder of the server's files, on the server's own machine. `None` where `CONFIG` is forbidden.
@@ -83,7 +84,8 @@ fn address(client: &Client) -> String {
 
 async fn facts(client: &Client, Deployment { connector, timeout, .. }: &Deployment) -> Result<ServerFacts, StoreError> {
     let mut commands = connector.connect(client, *timeout).await?;
-    let info: InfoDict = redis::cmd("INFO").query_async(&mut commands).await?;
+    let text: String = redis::cmd("INFO").query_async(&mut commands).await?;
+    let info = InfoDict::new(&text);
     let valkey = info.get::<String>("valkey_version").map(|version| format!("{version} of Valkey"));
     let folder = redis::cmd("CONFIG").arg("GET").arg("dir").query_async::<(String, String)>(&mut commands).await;
     Ok(ServerFacts {
@@ -94,6 +96,6 @@ async fn facts(client: &Client, Deployment { connector, timeout, .. }: &Deployme
         has_memory_limit: info.get("maxmemory") != Some(0u64),
         cannot_write: info.get::<String>("aof_last_write_status").is_some_and(|status| status != "ok"),
         folder: folder.ok().map(|(_, path)| path.into()),
-        replicas_connected: info.get("connected_slaves").unwrap_or(0),
+        replicas_in_sync: Info(text).replicas_with_copy(),
     })
 }

@@ -51,6 +51,11 @@ impl Info {
         self.text("master_link_down_since_seconds") == Some("-1")
     }
 
+    /// How many replicas are connected and have their full copy, however far they lag.
+    pub fn replicas_with_copy(&self) -> usize {
+        self.replicas().filter(|line| is_online(line)).count()
+    }
+
     /// How many replicas are waiting for a full copy, or loading one.
     pub fn replicas_copying(&self) -> usize {
         self.replicas().filter(|line| !is_online(line)).count()

@@ -11,7 +11,7 @@ use tokio::sync::Mutex;
 use super::{
     cluster_nodes::{self, EndpointType, Node},
     nodes::{DiscoveryNodes, UrlPattern, split_login},
-    servers::{Address, PartitionServers, count_needed, pick_error},
+    servers::{Address, PartitionServers, pick_error},
 };
 use crate::store::{
     StoreError,
@@ -41,7 +41,7 @@ struct View {
     is_cluster_ok: bool,
     /// How many of the node's own replicas need a full copy, and so cannot confirm writes.
     copying: usize,
-    /// The node is a replica that has never been in sync. Such a replica does not stand for election.
+    /// The node is a replica that has not been in sync since it started, or since it was a primary. It cannot be elected.
     has_never_synced: bool,
 }
 
@@ -103,8 +103,12 @@ fn replicas_needed(views: &[View], primary: &Node) -> Option<usize> {
         .map(|view| Vec::from_iter(view.replicas_of(primary).filter(|replica| !replica.has_failed)))
         .max_by_key(Vec::len)?;
     let copying = healthy().find(|view| view.is_of(primary)).map_or(0, |view| view.copying);
-    let has_never_synced = |replica: &&Node| views.iter().any(|view| view.is_of(replica) && view.has_never_synced);
-    Some(count_needed(live.len().saturating_sub(copying), !live.iter().all(has_never_synced)))
+    let has_never_synced = |replica: &Node| views.iter().any(|view| view.is_of(replica) && view.has_never_synced);
+    let once_synced: Vec<_> = live.iter().filter(|replica| !has_never_synced(replica)).collect();
+    let in_sync = once_synced.len().min(live.len().saturating_sub(copying));
+    // If any replica could be elected, then it is not enough that those have a write that never would be.
+    let declining = once_synced.iter().filter(|replica| replica.declines_failover).count();
+    Some(if declining < once_synced.len() { in_sync.max(declining + 1) } else { in_sync })
 }
 
 impl View {
@@ -166,15 +170,16 @@ mod tests {
     }
 
     #[test]
-    fn a_replica_that_needs_a_copy_holds_work_up_only_if_it_could_be_elected() {
-        let needed = |has_never_synced| {
-            let primary = ["a a:1@2 myself,master - 0 0 1 connected 0-9", "b b:1@2 slave a 0 0 1 connected"];
-            let replica = [PRIMARY, "b b:1@2 myself,slave a 0 0 1 connected"];
-            let views =
-                [View { copying: 1, ..view(true, &primary) }, View { has_never_synced, ..view(true, &replica) }];
-            replicas_needed(&views, owner(&views, 5).unwrap())
+    fn a_replica_that_is_out_of_sync_is_waited_for_only_if_it_could_be_elected() {
+        let needed = |copying, has_never_synced, others: &[&str]| {
+            let primary = [&["a a:1@2 myself,master - 0 0 1 connected 0-9"], others].concat();
+            let replica = [&[PRIMARY, "b b:1@2 myself,slave a 0 0 1 connected"], others].concat();
+            let views = [View { copying, ..view(true, &primary) }, View { has_never_synced, ..view(true, &replica) }];
+            replicas_needed(&views, owner(&views, 5).unwrap()).unwrap()
         };
-        assert_eq!([true, false].map(needed), [Some(0), Some(1)]);
+        assert_eq!([needed(1, false, &[]), needed(1, true, &[]), needed(0, true, &[])], [1, 0, 0]);
+        assert_eq!(needed(1, false, &["c c:1@2 slave a 0 0 1 connected"]), 1);
+        assert_eq!(needed(1, false, &["c c:1@2 slave,nofailover a 0 0 1 connected"]), 2);
     }
 
     #[test]

@@ -41,6 +41,8 @@ pub struct Node {
     /// A majority of the primaries agree that the node has failed. A single node's suspicion (`fail?`) does not count.
     pub has_failed: bool,
     pub replica_of: Option<String>,
+    /// The node has `cluster-replica-no-failover`.
+    pub declines_failover: bool,
     pub epoch: u64,
     pub slots: Vec<RangeInclusive<u16>>,
 }
@@ -73,6 +75,7 @@ fn node(line: &str, asked: &str, preferred: EndpointType) -> Option<Node> {
         is_myself: has("myself"),
         has_failed: has("fail"),
         replica_of: has("slave").then(|| primary.to_owned()),
+        declines_failover: has("nofailover"),
         epoch: epoch.parse().ok()?,
         slots: slots.iter().filter_map(range).collect(),
     })
@@ -114,6 +117,7 @@ mod tests {
                 is_myself: true,
                 has_failed: health == ",fail",
                 replica_of: None,
+                declines_failover: false,
                 epoch,
                 slots: vec![7..=7, first..=first],
             };

@@ -9,7 +9,7 @@ use tokio::sync::Mutex;
 
 use super::{
     nodes::{DiscoveryNodes, UrlPattern, split_login},
-    servers::{Address, PartitionServers, count_needed, pick_error},
+    servers::{Address, PartitionServers, pick_error},
 };
 use crate::store::{StoreError, redis::connector::Connector};
 
@@ -148,8 +148,6 @@ impl View {
         let address = |fields: &Fields| Some((fields.get("ip")?.clone(), fields.get("port")?.parse().ok()?));
         let flags = text(&fields, "flags");
         let hears_primary = flags == "master" && has_just_answered(&fields);
-        let in_sync = replicas.iter().filter(|replica| is_in_sync(replica)).count();
-        let could_fail_over = replicas.iter().any(could_be_promoted);
         Some(Self {
             wants_failover: flags.contains("o_down") || flags.contains("failover_in_progress"),
             primary,
@@ -157,9 +155,17 @@ impl View {
             id,
             other_sentinels: sentinels.iter().filter_map(address).collect(),
             replicas: replicas.iter().filter_map(address).collect(),
-            replicas_needed: hears_primary.then(|| count_needed(in_sync, could_fail_over)),
+            replicas_needed: hears_primary.then(|| count_needed(&replicas)),
         })
     }
+}
+
+/// A sentinel promotes the replica with the lowest priority number, and among equals the one with the most data.
+fn count_needed(replicas: &[Fields]) -> usize {
+    let candidates = replicas.iter().filter(|replica| could_be_promoted(replica));
+    let successor = candidates.min_by_key(|replica| (number(replica, "slave-priority"), !is_in_sync(replica)));
+    let in_sync = replicas.iter().filter(|replica| is_in_sync(replica)).count();
+    in_sync + usize::from(successor.is_some_and(|replica| !is_in_sync(replica)))
 }
 
 fn text<'a>(server: &'a Fields, name: &str) -> &'a str {
@@ -220,7 +226,7 @@ mod tests {
     }
 
     #[test]
-    fn a_replica_that_is_out_of_sync_holds_work_up_only_while_it_could_be_promoted() {
+    fn a_replica_that_is_out_of_sync_is_waited_for_only_if_it_would_be_promoted() {
         let fields = |pairs: &[(&str, &str)]| -> Fields {
             pairs.iter().map(|(name, value)| (name.to_string(), value.to_string())).collect()
         };
@@ -242,6 +248,9 @@ mod tests {
         assert_eq!(needed(&[&[("master-link-down-time", "25000")]]), Some(1));
         assert_eq!(needed(&[&[("runid", ""), ("last-ok-ping-reply", "100")]]), Some(1));
         assert_eq!(needed(&[&[], &[("master-link-status", "ok")]]), Some(1));
+        for (priority, count) in [("0", 2), ("99", 1), ("200", 2)] {
+            assert_eq!(needed(&[&[], &[("master-link-status", "ok"), ("slave-priority", priority)]]), Some(count));
+        }
         for change in
             [("flags", "s_down,slave"), ("runid", ""), ("slave-priority", "0"), ("master-link-down-time", "26000")]
         {

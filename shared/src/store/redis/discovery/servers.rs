@@ -10,19 +10,14 @@ pub type Address = (String, u16);
 /// The servers that hold one partition now.
 pub struct PartitionServers {
     pub primary: Client,
-    /// How many replicas must have a write. `None` if no majority of sentinels or Cluster nodes confirms it.
+    /// How many replicas must have a write, so that the one that a failover promotes has it. That is all those in sync,
+    /// and one more if a replica that is out of sync would be promoted. `None` if no majority of sentinels or Cluster
+    /// nodes confirms it.
     pub replicas_needed: Option<usize>,
     /// All the replicas, whether or not they are in sync.
     pub replicas: Vec<Client>,
     /// The TCP address of every Redis and sentinel that discovery saw.
     pub addresses: Vec<Address>,
-}
-
-/// Every replica that is in sync must have a write, since any of them may be promoted. A replica that is out of sync is
-/// promoted only if there is no better one, and its promotion would erase the write. So in that case, one replica must
-/// catch up before work goes on.
-pub fn count_needed(in_sync: usize, could_fail_over: bool) -> usize {
-    in_sync.max(could_fail_over.into())
 }
 
 /// Picks the error to report when every node failed. `Unavailable` is preferred, because a node that is only
