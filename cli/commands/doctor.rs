@@ -184,8 +184,9 @@ fn replicas(checkup: &Checkup) -> Finding {
             "{in_sync} in sync and none awaited, so a failover can lose accepted jobs; set --min-replicas"
         )),
         (in_sync, needed) if in_sync < needed => Fault(format!(
-            "{in_sync} in sync of {needed} needed, so new work is refused; let a running replica catch up, or stop it if \
-             its log says that it cannot; otherwise start one, or lower --min-replicas"
+            "{in_sync} in sync of {needed} needed, so new work is refused; after a failover or a restart this ends once a \
+             replica has caught up; stop one whose log says that it cannot, start one that is missing, or lower \
+             --min-replicas if it is set"
         )),
         (in_sync, needed) => Fine(format!("{in_sync} in sync, and every write waits for {needed}")),
     }
