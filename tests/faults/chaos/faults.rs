@@ -215,3 +215,11 @@ impl Stage {
         folder
     }
 }
+
+impl Drop for Stage {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            println!("The logs are in {}", self.save_logs().display());
+        }
+    }
+}

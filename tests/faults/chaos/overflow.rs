@@ -70,8 +70,16 @@ fn answer(request: &Received, seen: &Shared) -> Act {
 
 /// Repeats a call until it gets a 200, whatever has failed meanwhile.
 async fn insist(api: &Api, method: &str, path: &str, headers: Headers<'_>, body: &str) -> Value {
-    let call = async || api.try_send(method, path, headers, body).await.ok().filter(|reply| reply.status == 200);
-    eventually(&format!("{method} {path} works"), call).await.json
+    let start = Instant::now();
+    loop {
+        let failure = match api.try_send(method, path, headers, body).await {
+            Ok(reply) if reply.status == 200 => return reply.json,
+            Ok(reply) => format!("{} {}", reply.status, reply.json),
+            Err(error) => format!("{error:?}"),
+        };
+        assert!(start.elapsed() < DEADLINE, "{method} {path} still fails: {failure}");
+        sleep(Duration::from_millis(10)).await;
+    }
 }
 
 /// The lane's rate keeps its backlog waiting, while jobs leave at its front all the time.
