@@ -3,5 +3,6 @@
 mod chaos;
 mod crashes;
 mod failover;
+mod mongo_journal;
 mod settling;
 mod store_faults;

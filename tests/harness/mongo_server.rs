@@ -18,11 +18,11 @@ struct Mongod {
 }
 
 impl Mongod {
-    async fn start() -> Self {
+    async fn start(flags: &[&str]) -> Self {
         let (port, data) = (free_port(), TempDir::new().unwrap());
         let small = ["--nounixsocket", "--wiredTigerCacheSizeGB", "0.5", "--setParameter", "ttlMonitorSleepSecs=1"];
         let own = ["--bind_ip", "127.0.0.1", "--port", &port.to_string(), "--dbpath", data.path().to_str().unwrap()];
-        let process = Process::spawn("mongod", &[&own[..], &small].concat());
+        let process = Process::spawn("mongod", &[&own[..], &small, flags].concat());
         process.prints("Waiting for connections").await;
         Self { port, process, _data: data }
     }
@@ -43,14 +43,18 @@ impl Mongo {
         if Topology::from_env() != Topology::Single {
             return Self::own().await;
         }
-        let (server, prefix) = (SHARED.get(Mongod::start()).await, format!("{}-", unique_name()));
+        let (server, prefix) = (SHARED.get(Mongod::start(&[])).await, format!("{}-", unique_name()));
         let port = server.port;
         Self { url: format!("mongodb://127.0.0.1:{port}/{prefix}relayer"), port, prefix, server }
     }
 
     /// A server for a test that stops or measures it, or that builds a URL of its own. Its `url` names no database.
     pub async fn own() -> Self {
-        let server = Arc::new(Mongod::start().await);
+        Self::own_with(&[]).await
+    }
+
+    pub async fn own_with(flags: &[&str]) -> Self {
+        let server = Arc::new(Mongod::start(flags).await);
         let port = server.port;
         Self { url: format!("mongodb://127.0.0.1:{port}"), port, prefix: String::new(), server }
     }

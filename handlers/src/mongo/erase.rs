@@ -1,7 +1,10 @@
 //! Deletes the history of an owner or of some topics.
 
 use mongodb::bson::{Document, doc};
-use relayer_shared::model::{erasure::Scope, pubsub::TopicFilter, view::NO_TOPIC};
+use relayer_shared::{
+    model::{erasure::Scope, pubsub::TopicFilter, view::NO_TOPIC},
+    runtime::mongo::for_writing,
+};
 
 use super::{Database, HistoryError, search::escaped};
 
@@ -23,9 +26,11 @@ impl Database {
         let delete = async {
             let (collections, mut states) = (self.collections().await?, 0);
             for part in parts {
-                states += collections.states.delete_many(part).await?.deleted_count;
+                states += for_writing(&collections.states).await?.delete_many(part).await?.deleted_count;
             }
-            mongodb::error::Result::Ok(states + collections.errors.delete_many(filter).await?.deleted_count)
+            mongodb::error::Result::Ok(
+                states + for_writing(&collections.errors).await?.delete_many(filter).await?.deleted_count,
+            )
         };
         delete.await.map(|count| count as usize).map_err(|error| HistoryError::Unavailable(error.kind.to_string()))
     }

@@ -8,7 +8,7 @@ use mongodb::{
     bson::{DateTime, RawDocumentBuf},
     error::{ErrorKind, InsertManyError, Result},
 };
-use relayer_shared::model::qstash::filter::tags_of;
+use relayer_shared::{model::qstash::filter::tags_of, runtime::mongo::for_writing};
 use serde::{Serialize, Serializer, ser::SerializeMap};
 use tokio::time::timeout;
 
@@ -78,7 +78,8 @@ async fn insert(collection: &Collection<RawDocumentBuf>, documents: Vec<Stored<'
     if documents.is_empty() {
         return Ok(());
     }
-    let Err(error) = collection.clone_with_type::<Stored>().insert_many(documents).ordered(false).await else {
+    let collection = for_writing(collection).await?.clone_with_type::<Stored>();
+    let Err(error) = collection.insert_many(documents).ordered(false).await else {
         return Ok(());
     };
     match &*error.kind {

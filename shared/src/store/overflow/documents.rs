@@ -27,7 +27,12 @@ use mongodb::{
 use tokio::{sync::OnceCell, time::timeout};
 
 use super::reference::Reference;
-use crate::{codec::record, model::job::PREVIEW_BYTES, runtime::disk::DiskReserve, store::StoreError};
+use crate::{
+    codec::record,
+    model::job::PREVIEW_BYTES,
+    runtime::{disk::DiskReserve, mongo::for_writing},
+    store::StoreError,
+};
 
 const COLLECTION: &str = "overflow";
 const ID_COLLECTION: &str = "overflow_id";
@@ -94,7 +99,9 @@ impl Documents {
         let find_or_make = async |collection: Collection<RawDocumentBuf>| {
             let ids = collection.client().database(&collection.namespace().db).collection::<Document>(ID_COLLECTION);
             let new_id = doc! {"$setOnInsert": {"id": random_text(DATABASE_ID_BYTES)}};
-            ids.find_one_and_update(doc! {"_id": "database"}, new_id)
+            for_writing(&ids)
+                .await?
+                .find_one_and_update(doc! {"_id": "database"}, new_id)
                 .upsert(true)
                 .return_document(ReturnDocument::After)
                 .await
@@ -130,7 +137,10 @@ impl Documents {
             ids_of(reference, Extent::Whole).zip(parts).map(document)
         });
         let documents: Vec<_> = documents.collect();
-        self.call(async move |collection| collection.insert_many(documents).ordered(false).await.map(drop)).await
+        self.call(async move |collection| {
+            for_writing(&collection).await?.insert_many(documents).ordered(false).await.map(drop)
+        })
+        .await
     }
 
     /// A value that MongoDB has lost reads as empty, like a record that Redis lacks. So does the preview of one that is in
@@ -159,7 +169,10 @@ impl Documents {
 
     pub(super) async fn delete(&self, references: &[Reference]) -> Result<(), StoreError> {
         let ids: Vec<_> = references.iter().flat_map(|reference| ids_of(reference, Extent::Whole)).collect();
-        self.call(async move |collection| collection.delete_many(doc! {"_id": {"$in": ids}}).await.map(drop)).await
+        self.call(async move |collection| {
+            for_writing(&collection).await?.delete_many(doc! {"_id": {"$in": ids}}).await.map(drop)
+        })
+        .await
     }
 
     async fn call<T, F>(&self, call: impl FnOnce(Collection<RawDocumentBuf>) -> F) -> Result<T, StoreError>
