@@ -25,6 +25,7 @@ async fn while_mongodb_is_away_moved_jobs_wait_and_other_lanes_go_on() {
     system.consumer.prints("backlogs that have moved wait").await;
     neighbours.assert_bob_is_served().await;
     assert_contains(&ann.get(&format!("/jobs/{}", ids[500])).await.errors(503), "MongoDB");
+    system.listener.prints("cannot use the overflow in MongoDB").await;
     // Listing and cancelling by lane need no MongoDB.
     assert_eq!(ann.get("/jobs?lane=unwanted&limit=1").await.ok()["jobs"][0]["lane"], "ann/lanes/unwanted");
     assert_eq!(cancel_all(ann, "lane=unwanted").await, 100);

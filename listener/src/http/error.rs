@@ -6,10 +6,12 @@ use http::{
     HeaderName, HeaderValue, StatusCode,
     header::{ALLOW, CONNECTION, RETRY_AFTER, SEC_WEBSOCKET_VERSION, WWW_AUTHENTICATE},
 };
-use relayer_shared::{model::id::Id, store::StoreError};
+use relayer_shared::{model::id::Id, runtime::throttle::Throttle, store::StoreError};
 use serde::Serialize;
 
 use crate::auth::users::AuthError;
+
+static OVERFLOW_WARNINGS: Throttle = Throttle::new(Duration::from_secs(10));
 
 #[derive(Debug, PartialEq)]
 pub enum ApiError {
@@ -124,9 +126,11 @@ impl ApiError {
 
 impl From<StoreError> for ApiError {
     fn from(error: StoreError) -> Self {
-        // The store logs its outages, but a failed script is known only to its caller.
-        if matches!(error, StoreError::Script(_)) {
-            tracing::error!(%error, "a call failed");
+        // The store logs the outages of Redis, but these failures are known only to its caller.
+        match error {
+            StoreError::Script(_) => tracing::error!(%error, "a call failed"),
+            StoreError::Overflow(_) if OVERFLOW_WARNINGS.allows() => tracing::warn!(%error, "a call failed"),
+            _ => {}
         }
         match error {
             StoreError::Record(_) => Self::Internal(error.for_callers()),
