@@ -211,7 +211,7 @@ async fn the_events_of_a_corrupt_channel_become_dead_letters() {
 #[tokio::test]
 async fn a_cancel_whose_reply_is_lost_still_answers_that_it_worked() {
     let mut redis = Redis::single(&[]).await;
-    let _proxy = Proxy::losing_one_reply(redis.port, b"cancellation").await;
+    let _proxy = Proxy::losing_one_reply(redis.port, b"cancellation", || ()).await;
     redis.relayer_url = redis.url.replace("127.0.0.1", PROXIED);
     let (_listener, api) = redis.listener(&[]).await;
     let id = api.relay(&closed_url(), &[("x-relayer-delay", "1h")]).await;

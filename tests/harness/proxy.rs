@@ -1,7 +1,4 @@
-use std::sync::{
-    Arc,
-    atomic::{AtomicBool, Ordering::Relaxed},
-};
+use std::sync::{Arc, Mutex};
 
 use tokio::{
     io::{self, AsyncReadExt, AsyncWriteExt, copy_bidirectional},
@@ -44,14 +41,14 @@ impl Proxy {
         Self::start(port, true).await
     }
 
-    /// Closes the connection in place of passing on the first reply that holds `text`.
-    pub async fn losing_one_reply(port: u16, text: &'static [u8]) -> Self {
-        let (socket, has_lost_one) =
-            (TcpListener::bind((PROXIED, port)).await.unwrap(), Arc::new(AtomicBool::new(false)));
+    /// Calls `meanwhile` and closes the connection, in place of passing on the first reply that holds `text`.
+    pub async fn losing_one_reply(port: u16, text: &'static [u8], meanwhile: impl FnOnce() + Send + 'static) -> Self {
+        let socket = TcpListener::bind((PROXIED, port)).await.unwrap();
+        let meanwhile = Arc::new(Mutex::new(Some(meanwhile)));
         let serve = async move {
             let mut connections = JoinSet::new();
             while let Ok((client, _)) = socket.accept().await {
-                connections.spawn(carry_until_reply(client, port, text, has_lost_one.clone()));
+                connections.spawn(carry_until_reply(client, port, text, meanwhile.clone()));
             }
         };
         Self { line: watch::channel(Line::Whole).0, _server: AbortOnDropHandle::new(tokio::spawn(serve)) }
@@ -138,14 +135,17 @@ async fn carry_until_reply(
     mut client: TcpStream,
     port: u16,
     text: &[u8],
-    has_lost_one: Arc<AtomicBool>,
+    meanwhile: Arc<Mutex<Option<impl FnOnce()>>>,
 ) -> io::Result<()> {
     let mut server = TcpStream::connect(("127.0.0.1", port)).await?;
     let ((mut questions, mut to_client), (mut answers, mut to_server)) = (client.split(), server.split());
     let answer = async {
         let mut bytes = vec![0; 1 << 16];
         while let length @ 1.. = answers.read(&mut bytes).await? {
-            if bytes[..length].windows(text.len()).any(|part| part == text) && !has_lost_one.swap(true, Relaxed) {
+            if bytes[..length].windows(text.len()).any(|part| part == text)
+                && let Some(meanwhile) = meanwhile.lock().unwrap().take()
+            {
+                meanwhile();
                 break;
             }
             to_client.write_all(&bytes[..length]).await?;

@@ -10,6 +10,12 @@ use super::{
 };
 use crate::harness::*;
 
+async fn clear_unreferenced(redis: &Redis) {
+    make_unreferenced_due(redis);
+    let unreferenced = redis.key("unreferenced");
+    until("the unreferenced documents are deleted", async || !redis.call::<bool>(&["EXISTS", &unreferenced])).await;
+}
+
 #[tokio::test]
 async fn while_mongodb_is_away_moved_jobs_wait_and_other_lanes_go_on() {
     let (mut mongo, target) = (Mongo::own().await, Target::ok().await);
@@ -60,6 +66,55 @@ async fn redis_keeps_the_bytes_until_mongodb_has_confirmed_them_and_a_crash_leav
     redis.drained().await;
     assert_each_arrived_whole(&target, 350);
     wait_until_nothing_is_left(&mongo, &api).await;
+}
+
+#[tokio::test]
+async fn a_move_that_begins_again_with_other_jobs_loses_none_of_them() {
+    let (mongo, mut redis, target) = (Mongo::start().await, small_redis().await, Target::ok().await);
+    let (_listener, api) = redis.listener(&[]).await;
+    pause(&api, "admin/lanes/backlog", true).await;
+    api.offer(&closed_url(), &[LANE], vec![b'x'; 1000]).await.ok();
+    relay_numbered(&api, 400, &target.url, &[LANE]).await;
+
+    // The consumer never learns which jobs it chose first. When it asks again, a job of another size leads the lane.
+    let (mut client, lane) = (redis::Client::open(&*redis.url).unwrap(), redis.key("lane:admin/lanes/backlog"));
+    let rotate = move || redis::cmd("LMOVE").arg(&[&lane, &lane, "LEFT", "RIGHT"]).exec(&mut client).unwrap();
+    let _proxy = Proxy::losing_one_reply(redis.port, b"parts", rotate).await;
+    redis.relayer_url = redis.url.replace("127.0.0.1", PROXIED);
+    let mut mover = redis.consumer(&["--mongo-url", &mongo.url]).await;
+    until("jobs have moved", async || held(&api, "jobs").await.1 > 0).await;
+    mover.terminate().await;
+
+    let _consumer = redis.consumer(&["--mongo-url", &mongo.url]).await;
+    clear_unreferenced(&redis).await;
+    pause(&api, "admin/lanes/backlog", false).await;
+    redis.drained().await;
+    assert_each_arrived_whole(&target, 400);
+}
+
+#[tokio::test]
+async fn a_late_copy_of_an_erasures_call_leaves_the_rest_of_a_page_alone() {
+    let mongo = Mongo::start().await;
+    let system = mongo.system_on(Redis::single(&["--maxmemory", "32mb"]).await, &[], &[]).await;
+    let (api, redis, padding) = (&system.api, &system.redis, "x".repeat(BODY_BYTES));
+    let channel = api.channel("shop/#", "all", json!({})).await;
+    for topic in ["shop/ann", "shop/bob"].repeat(500) {
+        until("it is accepted", async || api.try_publish(topic, json!(padding)).await.status == 200).await;
+    }
+    redis.call::<()>(&["CONFIG", "SET", "slowlog-log-slower-than", "0", "slowlog-max-len", "100000"]);
+    api.post("/erase", json!({"topic": "shop/ann"})).await.ok();
+
+    // The calls that named the new documents arrive once more, as from a connection that had stalled.
+    type Logged = (u64, u64, u64, Vec<Vec<u8>>, String, String);
+    let names_a_document = |argument: &Vec<u8>| argument.ends_with(b"is_written\xc2");
+    let calls = redis.call::<Vec<Logged>>(&["SLOWLOG", "GET", "-1"]).into_iter().map(|logged| logged.3);
+    let late: Vec<_> = calls.filter(|call| call[0] == b"EVALSHA" && call.iter().any(names_a_document)).collect();
+    assert!(!late.is_empty());
+    let mut client = redis::Client::open(&*redis.url).unwrap();
+    late.iter().for_each(|call| redis::Cmd::new().arg(call).exec(&mut client).unwrap());
+
+    clear_unreferenced(redis).await;
+    assert_eq!(api.gather(&channel, 500).await.len(), 500);
 }
 
 #[tokio::test]

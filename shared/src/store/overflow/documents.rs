@@ -113,11 +113,6 @@ impl Documents {
         self.database_id.get_or_try_init(read).await.cloned()
     }
 
-    /// What the names of one batch's documents start with.
-    pub(super) async fn new_name_prefix(&self) -> Result<String, StoreError> {
-        Ok(self.database_id().await? + &random_text(RANDOM_NAME_BYTES))
-    }
-
     /// Fails if a write could take disk space that Redis needs.
     pub fn check_disk(&self) -> Result<(), StoreError> {
         self.disk_reserve.as_ref().map_or(Ok(()), DiskReserve::check).map_err(StoreError::Overflow)
@@ -208,6 +203,11 @@ impl Documents {
         let collection = client.default_database().unwrap_or_else(|| client.database("relayer")).collection(COLLECTION);
         Ok(self.collection.lock().unwrap_or_else(PoisonError::into_inner).get_or_insert(collection).clone())
     }
+}
+
+/// A name for a new document, or what the names of one batch's documents start with.
+pub(super) fn new_name(database_id: &str) -> String {
+    database_id.to_owned() + &random_text(RANDOM_NAME_BYTES)
 }
 
 fn random_text(bytes: usize) -> String {

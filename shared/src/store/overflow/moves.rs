@@ -4,9 +4,9 @@
 //! crash at any point loses no value, and leaves no document that Redis does not know of.
 
 use bytes::Bytes;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
 
-use super::{reading::EVENT_SEPARATOR, reference::Reference};
+use super::{documents::new_name, reading::EVENT_SEPARATOR, reference::Reference};
 use crate::{
     codec::record::{self, RecordError},
     model::{id::Partition, idempotency::IdempotencyKey, lane::Lane},
@@ -39,9 +39,16 @@ pub enum SourceKind {
 
 #[derive(Serialize)]
 struct Choose<'a> {
-    name_prefix: String,
+    #[serde(rename = "name_prefix", serialize_with = "new_name_prefix")]
+    database_id: String,
     max_bytes: usize,
     sources: &'a [Source],
+}
+
+/// A call whose reply is lost is encoded and sent again, and may then choose other values. Each try needs names of its own,
+/// since the names of the first are left to be deleted.
+fn new_name_prefix<S: Serializer>(database_id: &str, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_str(&new_name(database_id))
 }
 
 #[derive(Deserialize)]
@@ -131,7 +138,7 @@ impl Store {
         max_bytes: usize,
     ) -> Result<Moved, StoreError> {
         let client = self.client(partition);
-        let request = Choose { name_prefix: self.overflow()?.new_name_prefix().await?, max_bytes, sources };
+        let request = Choose { database_id: self.overflow()?.database_id().await?, max_bytes, sources };
         let (reply, parts) =
             client.run_replicated_if(&request, Payloads::NONE, |reply| !reply.chosen.is_empty()).await?;
         let mut bytes = 0;

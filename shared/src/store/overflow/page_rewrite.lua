@@ -7,13 +7,14 @@
 local ABANDONED_AFTER_MS = 10 * 60 * 1000
 
 local id, old, document = request.channel, payloads[request.old], request.document
+local new = document and '\255' .. document .. ' ' .. request.count
+-- A copy of either call may arrive after the new page is in place. Its document must then stay.
+if new and redis.call('SISMEMBER', pages_key(id), new) == 1 then return reply() end
 if not request.is_written then
   redis.call('ZADD', keys.unreferenced, whole(now_ms + ABANDONED_AFTER_MS), document)
   return reply()
 end
 
-local new = document and '\255' .. document .. ' ' .. request.count
-if new and redis.call('SISMEMBER', pages_key(id), new) == 1 then return reply() end
 local may_be_deleted = new and (tonumber(redis.call('ZSCORE', keys.unreferenced, document)) or 0) <= now_ms
 local index = not may_be_deleted and redis.call('LPOS', queue_key(id), old)
 if not index then

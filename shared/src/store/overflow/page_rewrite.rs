@@ -3,7 +3,11 @@
 use bytes::Bytes;
 use serde::Serialize;
 
-use super::{documents::Extent, reading::EVENT_SEPARATOR, reference::Reference};
+use super::{
+    documents::{Extent, new_name},
+    reading::EVENT_SEPARATOR,
+    reference::Reference,
+};
 use crate::{
     codec::record::RecordError,
     model::id::Id,
@@ -44,7 +48,8 @@ impl Store {
             RewritePage { channel, old: payloads.add(stored), document: None, count: kept.len(), is_written: false };
         if !kept.is_empty() {
             let value = Bytes::from(kept.join(&EVENT_SEPARATOR));
-            let new = Reference { document: documents.new_name_prefix().await?, bytes: value.len(), detail: None };
+            let new =
+                Reference { document: new_name(&documents.database_id().await?), bytes: value.len(), detail: None };
             request.document = Some(format!("{} {}", new.document, new.bytes));
             self.home().run_with(&request, &payloads).await?;
             documents.write(&[(new, value)]).await?;
