@@ -106,7 +106,7 @@ fn replicas_needed(views: &[View], primary: &Node) -> Option<usize> {
     let has_never_synced = |replica: &Node| views.iter().any(|view| view.is_of(replica) && view.has_never_synced);
     let once_synced: Vec<_> = live.iter().filter(|replica| !has_never_synced(replica)).collect();
     let in_sync = once_synced.len().min(live.len().saturating_sub(copying));
-    // If any replica could be elected, then it is not enough that those have a write that never would be.
+    // A write must reach a replica that can be elected, so we wait for more replicas than decline a failover.
     let declining = once_synced.iter().filter(|replica| replica.declines_failover).count();
     Some(if declining < once_synced.len() { in_sync.max(declining + 1) } else { in_sync })
 }

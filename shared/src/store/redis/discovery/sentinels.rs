@@ -164,8 +164,9 @@ impl View {
 fn count_needed(replicas: &[Fields]) -> usize {
     let candidates = replicas.iter().filter(|replica| could_be_promoted(replica));
     let successor = candidates.min_by_key(|replica| (number(replica, "slave-priority"), !is_in_sync(replica)));
-    let in_sync = replicas.iter().filter(|replica| is_in_sync(replica)).count();
-    in_sync + usize::from(successor.is_some_and(|replica| !is_in_sync(replica)))
+    // `WAIT` only counts replicas, so waiting for one in particular means waiting for all that could answer.
+    let is_needed = if successor.is_none_or(is_in_sync) { is_in_sync } else { is_up };
+    replicas.iter().filter(|replica| is_needed(replica)).count()
 }
 
 fn text<'a>(server: &'a Fields, name: &str) -> &'a str {
@@ -188,14 +189,19 @@ fn is_in_sync(replica: &Fields) -> bool {
     text(replica, "master-link-status") == "ok" && !is_down(replica)
 }
 
+/// After a failover, the old primary is listed afresh, with no run id until it answers. If it is dead, we do not wait for the
+/// sentinel to mark it as down a second time.
+fn is_up(replica: &Fields) -> bool {
+    !is_down(replica) && (!text(replica, "runid").is_empty() || has_just_answered(replica))
+}
+
 /// A sentinel promotes a replica however much data it lacks. That includes an old primary that it has not yet told to
 /// follow the new one.
 fn could_be_promoted(replica: &Fields) -> bool {
-    // After a failover, the old primary is listed afresh, with no run id until it answers. If it is dead, we do not
-    // wait for the sentinel to mark it as down a second time.
-    let is_up = !is_down(replica) && (!text(replica, "runid").is_empty() || has_just_answered(replica));
     let max_link_down = number(replica, "down-after-milliseconds").map(|period| period * MAX_LINK_DOWN_PERIODS);
-    is_up && text(replica, "slave-priority") != "0" && number(replica, "master-link-down-time") <= max_link_down
+    is_up(replica)
+        && text(replica, "slave-priority") != "0"
+        && number(replica, "master-link-down-time") <= max_link_down
 }
 
 #[cfg(test)]
@@ -248,6 +254,7 @@ mod tests {
         assert_eq!(needed(&[&[("master-link-down-time", "25000")]]), Some(1));
         assert_eq!(needed(&[&[("runid", ""), ("last-ok-ping-reply", "100")]]), Some(1));
         assert_eq!(needed(&[&[], &[("master-link-status", "ok")]]), Some(1));
+        assert_eq!(needed(&[&[], &[("slave-priority", "200")]]), Some(2));
         for (priority, count) in [("0", 2), ("99", 1), ("200", 2)] {
             assert_eq!(needed(&[&[], &[("master-link-status", "ok"), ("slave-priority", priority)]]), Some(count));
         }
