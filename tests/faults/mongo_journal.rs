@@ -61,9 +61,8 @@ async fn a_move_waits_for_the_journal_of_a_standalone_server() {
 }
 
 #[tokio::test]
-async fn the_history_waits_for_it_too_if_the_url_asks_for_a_majority() {
+async fn the_history_waits_for_it_too() {
     let (mut mongo, target) = (Mongo::own_with(&WITH_FAIL_POINTS).await, Target::ok().await);
-    mongo.url += "/?w=majority";
     let system = mongo.system(&[], &[]).await;
     let mut ids = vec![system.api.relay(&target.url, &[]).await];
     until("the history is being written", async || !mongo.find("states", doc! {}).await.is_empty()).await;
@@ -75,7 +74,7 @@ async fn the_history_waits_for_it_too_if_the_url_asks_for_a_majority() {
 }
 
 #[tokio::test]
-async fn a_move_waits_for_a_majority_of_a_replica_set() {
+async fn moves_and_the_history_wait_for_a_majority_of_a_replica_set() {
     let mut mongo = Mongo::own_with(&["--replSet", "one"]).await;
     mongo.url += "/?directConnection=true";
     let member = doc! {"_id": 0, "host": format!("127.0.0.1:{}", mongo.port)};
@@ -89,8 +88,10 @@ async fn a_move_waits_for_a_majority_of_a_replica_set() {
     pause(&system.api, "admin/lanes/backlog", true).await;
     relay_numbered(&system.api, 400, &closed_url(), &[LANE]).await;
     let profile = database.collection::<Document>("system.profile");
-    let find = async || profile.find_one(doc! {"command.insert": "overflow"}).await.unwrap();
-    let insert = eventually("jobs have moved", find).await;
-    let concern = insert.get_document("command").unwrap().get_document("writeConcern").unwrap();
-    assert_eq!(*concern, doc! {"w": "majority", "j": true});
+    for collection in ["overflow", "states"] {
+        let find = async || profile.find_one(doc! {"command.insert": collection}).await.unwrap();
+        let insert = eventually("MongoDB is written to", find).await;
+        let concern = insert.get_document("command").unwrap().get_document("writeConcern").unwrap();
+        assert_eq!(*concern, doc! {"w": "majority", "j": true}, "{collection}");
+    }
 }

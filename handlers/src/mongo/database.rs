@@ -6,7 +6,7 @@ use anyhow::anyhow;
 use mongodb::{
     Client, Collection,
     bson::RawDocumentBuf,
-    options::{ClientOptions, ConnectionString, ServerAddress},
+    options::{Acknowledgment, ClientOptions, ConnectionString, ServerAddress},
 };
 use relayer_shared::{codec::units::Size, runtime::secret::check_url_password, store::Documents};
 use tokio::{sync::OnceCell, time::timeout};
@@ -99,8 +99,10 @@ impl Database {
             let mut options = ClientOptions::parse(self.url.clone()).await?;
             options.server_selection_timeout.get_or_insert(CONNECT_TIMEOUT);
             options.app_name.get_or_insert_with(|| "relayer".to_owned());
-            // Redis forgets an event once we confirm it, so by then MongoDB must have it on disk.
-            options.write_concern.get_or_insert_default().journal.get_or_insert(true);
+            // Redis forgets an event once we confirm it, so by then it must survive a crash or a failover of MongoDB.
+            let concern = options.write_concern.get_or_insert_default();
+            concern.journal.get_or_insert(true);
+            concern.w.get_or_insert(Acknowledgment::Majority);
             let client = Client::with_options(options)?;
             let database = client.default_database().unwrap_or_else(|| client.database("relayer"));
             let Settings { mongo_states, mongo_errors, .. } = &self.settings;

@@ -118,7 +118,7 @@ impl Documents {
         self.disk_reserve.as_ref().map_or(Ok(()), DiskReserve::check).map_err(StoreError::Overflow)
     }
 
-    /// Returns once a majority of MongoDB's servers have the values on disk.
+    /// Returns once MongoDB has the values on disk, and in a replica set once a majority of its servers do.
     pub(super) async fn write(&self, values: &[(Reference, Bytes)]) -> Result<(), StoreError> {
         self.check_disk()?;
         let documents = values.iter().flat_map(|(reference, value)| {

@@ -44,6 +44,7 @@ impl ScriptRunner {
     }
 
     pub async fn run_with<S: Script>(&mut self, request: &S, payloads: &Payloads) -> RedisResult<(S::Reply, Payloads)> {
+        // Each try encodes the request anew, which gives a repeated move in the overflow new names.
         let (source, request) = (S::source(), encode(request));
         let reply = match self.send(source, ["EVALSHA", &source.hash], &request, payloads).await {
             Err(error) if error.code() == Some("NOSCRIPT") => {
