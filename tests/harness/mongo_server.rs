@@ -64,6 +64,10 @@ impl Mongo {
         &mut Arc::get_mut(&mut self.server).expect("this test shares its MongoDB; start it with Mongo::own").process
     }
 
+    pub fn output(&self) -> String {
+        self.server.process.output()
+    }
+
     /// A system on the shared Redis that keeps its history here.
     pub async fn system(&self, listener_flags: &[&str], consumer_flags: &[&str]) -> System {
         self.system_on(Redis::start().await, listener_flags, consumer_flags).await

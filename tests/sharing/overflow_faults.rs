@@ -73,7 +73,7 @@ async fn a_move_that_begins_again_with_other_jobs_loses_none_of_them() {
     let (mongo, mut redis, target) = (Mongo::start().await, small_redis().await, Target::ok().await);
     let (_listener, api) = redis.listener(&[]).await;
     pause(&api, "admin/lanes/backlog", true).await;
-    api.offer(&closed_url(), &[LANE], vec![b'x'; 1000]).await.ok();
+    let small = api.offer(&closed_url(), &[LANE], vec![b'x'; 1000]).await.id();
     relay_numbered(&api, 400, &target.url, &[LANE]).await;
 
     // The consumer never learns which jobs it chose first. When it asks again, a job of another size leads the lane.
@@ -84,6 +84,7 @@ async fn a_move_that_begins_again_with_other_jobs_loses_none_of_them() {
     let mut mover = redis.consumer(&["--mongo-url", &mongo.url]).await;
     until("jobs have moved", async || held(&api, "jobs").await.1 > 0).await;
     mover.terminate().await;
+    assert!(redis.call::<String>(&["LINDEX", &redis.key("lane:admin/lanes/backlog"), "-1"]).starts_with(&small));
 
     let _consumer = redis.consumer(&["--mongo-url", &mongo.url]).await;
     clear_unreferenced(&redis).await;

@@ -195,12 +195,13 @@ impl Stage {
         self.timeline.push(format!("{began} to {}: {fault:?}", view::date(moment::now())));
     }
 
-    /// Writes the faults and the logs of Redis and Relayer to files, since a failed run cannot be repeated exactly.
+    /// Writes the faults and the logs of Redis, MongoDB and Relayer to files, since a failed run cannot be repeated exactly.
     /// Returns their folder.
     pub fn save_logs(&self) -> PathBuf {
         let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap().keep();
         let save = |name: &str, text: String| std::fs::write(folder.join(name).with_extension("log"), text).unwrap();
         save("faults", self.timeline.join("\n"));
+        save("mongod", self.mongo.output());
         for (kind, processes) in [
             ("redis", Vec::from_iter(self.redis.servers.iter().map(|server| &server.process))),
             ("sentinel", Vec::from_iter(self.redis.sentinels.iter().map(|sentinel| &sentinel.process))),
