@@ -45,8 +45,8 @@ struct Choose<'a> {
     sources: &'a [Source],
 }
 
-/// A call whose reply is lost is encoded and sent again, and may then choose other values. Each try needs names of its own,
-/// since the names of the first are left to be deleted.
+/// A call whose reply is lost is encoded and sent again, and may then choose other values. Each try needs names of its own.
+/// The first try's entries stay on the list of unreferenced documents, and would delete any later document of the same name.
 fn new_name_prefix<S: Serializer>(database_id: &str, serializer: S) -> Result<S::Ok, S::Error> {
     serializer.serialize_str(&new_name(database_id))
 }
