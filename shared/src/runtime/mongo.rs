@@ -11,7 +11,7 @@ use mongodb::{
 ///
 /// With `w: majority`, MongoDB leaves the wait for its journal to replication, even with `j: true`. A standalone server has no
 /// replication, so it answers at once, and a crash then loses the write. Such a server is asked for `w: 1` instead.
-/// MongoDB's manual does not mention this; `tests/faults/mongo_journal.rs` shows it on 8.3.
+/// `tests/faults/mongo_journal.rs` shows this on MongoDB 8.3.
 /// The kind of server is looked up each time, since it may have been restarted as a member of a replica set.
 pub async fn for_writing<T: Send + Sync>(collection: &Collection<T>) -> Result<Collection<T>> {
     let Some(concern) = collection.write_concern().filter(|concern| concern.w == Some(Acknowledgment::Majority)) else {
